@@ -1,0 +1,108 @@
+"""Labels: what somebody says about an attempt. They are appended, never overwritten."""
+
+from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from recoup.model.settings import Settings
+from recoup.model.vocabulary import FAILURES, Cause, LabelSource, Outcome, Quality
+
+
+class IntervalKind(StrEnum):
+    """What a marked stretch of an episode is."""
+
+    PHASE = "phase"
+    RESET = "reset"
+    CORRECTION = "correction"
+    RECOVERY = "recovery"
+    CONTROL_MODE = "control_mode"
+    REASON = "reason"
+    ATTEMPT = "attempt"
+
+
+class _Span(Settings):
+    start_s: float = Field(ge=0)
+    end_s: float
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.end_s <= self.start_s:
+            raise ValueError(f"the end ({self.end_s} s) must follow the start ({self.start_s} s)")
+        return self
+
+
+class Interval(_Span):
+    """A half-open stretch, in seconds from the episode's start.
+
+    `name` is the phase, the control mode or the reason code.
+    """
+
+    kind: IntervalKind
+    name: str = ""
+    note: str = ""
+
+
+class Intervention(_Span):
+    """A takeover: why it happened, what the policy meant to do, and what was done instead."""
+
+    trigger: str | None = None
+    state_before: JsonValue = None
+    state_after: JsonValue = None
+    intended_action: JsonValue = None
+    correction: JsonValue = None
+    result: str | None = None
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The fields that a complete record would also have."""
+        return tuple(name for name, value in self if value is None or value == "")
+
+
+class Assessment(Settings):
+    """The fields that a label can set. None means "not said"."""
+
+    outcome: Outcome | None = None
+    defect: bool | None = None
+    cause: Cause | None = None
+    mode: str | None = None
+    onset_s: float | None = Field(default=None, ge=0)
+    recoverable: bool | None = None
+    recovered: bool | None = None
+    near_miss: bool | None = None
+    quality: Quality | None = None
+    intervals: tuple[Interval, ...] | None = None
+    interventions: tuple[Intervention, ...] | None = None
+
+
+class Label(Assessment):
+    """One author's statement. It may set only some fields; `clears` withdraws earlier ones.
+
+    `human` marks an imported label that its file credits to a person. `evidence` says where an
+    imported label was found, and `extra` keeps the source's own fields for a round trip.
+    """
+
+    author: str
+    source: LabelSource
+    time: str | None = None
+    human: bool = False
+    clears: tuple[str, ...] = ()
+    note: str = ""
+    evidence: str = ""
+    confidence: float | None = Field(default=None, ge=0, le=1)
+    rubric: str | None = None
+    extra: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def is_negative(assessment: Assessment, *, defect: bool) -> bool:
+    """Whether an attempt is a real task failure that a learner may treat as a negative.
+
+    `defect` is the judged state of the recording and rig. Defects, aborts, safety stops, outside
+    disturbances and unknowns are never negatives.
+    """
+    return (
+        assessment.outcome in FAILURES
+        and not (defect or assessment.defect)
+        and assessment.cause is not Cause.SCENE_DISTURBANCE
+        and assessment.mode not in ("operator_abort", "not_attempted")
+    )

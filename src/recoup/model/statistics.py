@@ -1,0 +1,57 @@
+"""Rates with their denominators and intervals, and robust summaries."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_Z95 = 1.959964
+MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`count` out of `total`."""
+
+    count: int
+    total: int
+
+    @property
+    def share(self) -> float | None:
+        """The fraction, or None of nothing."""
+        return self.count / self.total if self.total else None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval."""
+        if not self.total:
+            return 0.0, 1.0
+        n, p = self.total, self.count / self.total
+        centre = (p + _Z95**2 / (2 * n)) / (1 + _Z95**2 / n)
+        half = _Z95 * math.sqrt(p * (1 - p) / n + _Z95**2 / (4 * n * n)) / (1 + _Z95**2 / n)
+        return max(0.0, centre - half), min(1.0, centre + half)
+
+    def as_json(self) -> dict[str, float | None]:
+        """The count, total, share and interval as plain numbers."""
+        low, high = self.interval
+        return {"count": self.count, "total": self.total, "share": self.share} | {
+            "low": round(low, 4),
+            "high": round(high, 4),
+        }
+
+    def __str__(self) -> str:
+        share = "" if self.share is None else f" ({self.share:.0%})"
+        return f"{self.count:,} of {self.total:,}{share}"
+
+
+def robust_spread(values: ArrayLike) -> float:
+    """The standard deviation that the median absolute deviation implies."""
+    array = np.asarray(values, dtype=np.float64)
+    return MAD_TO_SIGMA * float(np.median(np.abs(array - np.median(array))))
+
+
+def runs(mask: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """The half-open index ranges in which `mask` is true."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
