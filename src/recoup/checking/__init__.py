@@ -1,0 +1,1 @@
+"""The main job: read, gate, judge and route. It needs no store."""

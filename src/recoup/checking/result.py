@@ -1,0 +1,140 @@
+"""What a check found. These models are also the JSON that `recoup check --json` prints."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from recoup.model.episode import Marker, Source
+from recoup.model.finding import Finding, Unchecked
+from recoup.model.label import Label
+from recoup.model.resolution import Resolved
+from recoup.model.settings import Settings
+from recoup.model.vocabulary import Behaviour, Cause, ClockKind, Outcome, Role, Route, Verdict
+
+REPORT_SCHEMA = 1
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+
+
+class StreamSummary(_Result):
+    """One stream in brief. `fingerprint` is None where its content was not or could not be read."""
+
+    samples: int
+    role: Role
+    clock: ClockKind
+    rate_hz: float | None = None
+    columns: int | None = None
+    fingerprint: str | None = None
+
+
+class Overrule(Settings):
+    """A person's decision that findings with this code (on this stream, if given) do not count."""
+
+    code: str
+    stream: str | None = None
+    author: str
+    reason: str = Field(min_length=1)
+
+
+class EpisodeResult(_Result):
+    """One episode: what was measured, then what follows from that and its labels.
+
+    `shared` holds the codes of warnings that hold for the whole dataset and were said there
+    instead. `unchecked` likewise lists only what is particular to this episode. `usable` means fit
+    for imitation, or, while the outcome is unknown, that it would be if it were a success.
+    """
+
+    id: str
+    id_embedded: bool = False
+    index: int | None
+    source: Source
+    steps: int
+    duration_s: float
+    task: str | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    streams: dict[str, StreamSummary] = Field(default_factory=dict)
+    markers: tuple[Marker, ...] = ()
+    retry_of: str | None = None
+    derived_from: str | None = None
+    duplicate_of: str | None = None
+    measures: dict[str, float] = Field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    shared: tuple[str, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    motion_checked: bool = False
+    labels: tuple[Label, ...] = ()
+
+    overrules: tuple[Overrule, ...] = ()
+    assessment: Resolved = Field(default_factory=Resolved)
+    outcome: Outcome = Outcome.UNKNOWN
+    defect: bool = False
+    cause: Cause = Cause.UNKNOWN
+    negative: bool = False
+    verdict: Verdict = Verdict.PASS
+    behaviour: Behaviour = Behaviour.UNCHECKED
+    usable: bool = False
+    routes: tuple[Route, ...] = ()
+    route_reasons: dict[Route, str] = Field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """How people refer to it: the source's episode number, or else its key."""
+        return self.source.key if self.index is None else str(self.index)
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, which `EpisodeResult.model_validate` reads back."""
+        data = self.model_dump(mode="json", exclude={"labels", "assessment"})
+        data["labels"] = [x.model_dump(mode="json", exclude_defaults=True) for x in self.labels]
+        data["assessment"] = self.assessment.model_dump(mode="json", exclude_defaults=True)
+        return data
+
+
+class Summary(_Result):
+    """Counts of episodes. Routes overlap; each other table sums to `episodes`."""
+
+    episodes: int
+    steps: int
+    duration_s: float
+    usable: int
+    usable_if_successful: int
+    defects: int
+    negatives: int
+    verdicts: dict[Verdict, int]
+    behaviour: dict[Behaviour, int]
+    outcomes: dict[Outcome, int]
+    routes: dict[Route, int]
+
+
+class ContractStamp(_Result):
+    """Which contract a check ran under."""
+
+    name: str
+    version: str
+    digest: str
+
+
+class CheckReport(_Result):
+    """A whole check. `findings` and `unchecked` here are about the dataset, not one episode.
+
+    `passed` names the gates that ran and found nothing. `format` is `mixed` for several formats.
+    """
+
+    schema_version: int = Field(default=REPORT_SCHEMA, alias="schema")
+    path: str
+    format: str
+    contract: ContractStamp | None = None
+    video: str
+    summary: Summary
+    assumptions: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    passed: tuple[str, ...] = ()
+    measures: dict[str, float] = Field(default_factory=dict)
+    episodes: tuple[EpisodeResult, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, which `CheckReport.model_validate` reads back."""
+        data = self.model_dump(mode="json", by_alias=True, exclude={"episodes"})
+        return data | {"episodes": [episode.as_json() for episode in self.episodes]}

@@ -1,0 +1,91 @@
+"""Options and output that several commands share."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recoup.model.vocabulary import Outcome, VideoMode
+
+
+class FailOn(StrEnum):
+    """The least severity that gives exit status 1."""
+
+    FAIL = "fail"
+    WARN = "warn"
+    NEVER = "never"
+
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+StoreOption = Annotated[
+    str | None,
+    typer.Option("--store", metavar="DIR", help="The store. Default: RECOUP_STORE, else .recoup/."),
+]
+ContractOption = Annotated[
+    Path | None, typer.Option("--contract", metavar="FILE", help="A task contract (TOML).")
+]
+ReportOption = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Also write one HTML report.")
+]
+VideoOption = Annotated[
+    VideoMode,
+    typer.Option("--video", case_sensitive=False, help="Decode every frame, a sample, or none."),
+]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option("--workers", metavar="N", help="Processes to use. Default: one per core."),
+]
+AssumeOutcomeOption = Annotated[
+    Outcome | None,
+    typer.Option(
+        "--assume-outcome",
+        metavar="OUTCOME",
+        case_sensitive=False,
+        help="The outcome of episodes that have none, such as success.",
+    ),
+]
+EpisodesOption = Annotated[
+    str | None,
+    typer.Option("--episodes", metavar="LIST", help="Only these, by number or key: 0,3,10-19."),
+]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option("--ignore", metavar="CODE", help="Drop findings with this code. Repeatable."),
+]
+FailOnOption = Annotated[
+    FailOn,
+    typer.Option("--fail-on", case_sensitive=False, help="What gives exit status 1."),
+]
+
+
+def print_json(data: Any) -> None:
+    """Print plain data as strict JSON."""
+    json.dump(data, sys.stdout, allow_nan=False, indent=2 if sys.stdout.isatty() else None)
+    sys.stdout.write("\n")
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A `progress(done, total)` callback that draws on stderr, if that is a terminal."""
+    from rich import progress
+
+    from recoup.report.text import console
+
+    screen = console(stderr=True)
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=screen,
+        transient=True,
+        redirect_stdout=False,
+        disable=not screen.is_terminal,
+    ) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""Outside formats: files to episodes, and back."""

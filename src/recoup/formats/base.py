@@ -1,0 +1,125 @@
+"""What a reader is: it claims paths, lists their episodes, and loads each one on demand."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from pydantic import BaseModel
+
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import ContractError, SourceError
+from recoup.model.finding import Finding
+from recoup.model.settings import parse_settings
+from recoup.model.stream import Floats
+
+M = TypeVar("M", bound=BaseModel)
+
+StoredStatistics = Mapping[str, Mapping[str, Floats]]
+"""Stream, then statistic (`min`, `max`, `mean`, `std`, `q01`, ...), then one value per column."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One episode, not read yet. It must be small and picklable.
+
+    `files` are the existing files under the dataset's root that the episode is read from, as the
+    dataset names them (links unresolved). Other episodes may share them.
+    """
+
+    source: Source
+    files: tuple[Path, ...]
+    load: Callable[[], Episode]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """The episodes that one reader found in one place.
+
+    `files` are those that all episodes need, such as metadata. A copy of `files` and one entry's
+    `files`, at the same paths under another root, must give the same episode under the same key.
+    """
+
+    format: str
+    root: Path
+    entries: Sequence[Entry]
+    files: tuple[Path, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    statistics: StoredStatistics = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The folder being read, which no path or link inside it may lead out of.
+
+    Links may lead into `also`, into the folders of the contract's `source.follow_links`, and, for
+    a snapshot in a Hugging Face cache, into that cache.
+    """
+
+    root: Path
+    contract: Contract = field(default_factory=Contract)
+    also: tuple[Path, ...] = ()
+
+    def holds(self, path: Path) -> bool:
+        """Whether `path`, once its links are followed, is one that may be read."""
+        try:
+            real = Path(os.path.realpath(path))
+        except ValueError:
+            return False
+        written_inside = Path(os.path.normpath(path)).is_relative_to(os.path.normpath(self.root))
+        return written_inside and any(real.is_relative_to(folder) for folder in self._allowed)
+
+    def inside(self, path: Path) -> Path:
+        """`path` with `..` folded away, or an error if it leads out of the dataset."""
+        folded = Path(os.path.normpath(path))
+        if not self.holds(folded):
+            raise SourceError(
+                f"{path} leads outside the dataset, so it was not read.",
+                "Copy the file in, or list the link's folder under [source] follow_links in a "
+                "contract.",
+            )
+        return folded
+
+    def settings(self, section: str, model: type[M]) -> M:
+        """A reader's own table of the contract, `[source.<section>]`."""
+        table = self.contract.source.get(section, {})
+        return parse_settings(
+            model, table, "The contract", ContractError, section=f"source.{section}"
+        )
+
+    @cached_property
+    def _allowed(self) -> tuple[Path, ...]:
+        root = self.root.resolve()
+        blobs = [
+            folder / "blobs"
+            for repository in (root, *root.parents)
+            if repository.name.startswith(("datasets--", "models--"))
+            for folder in (repository, repository.parent)
+        ]
+        listed = self.contract.source.get("follow_links", ())
+        chosen = (Path(folder).expanduser() for folder in (*self.also, *listed))
+        return (root, *(folder.resolve() for folder in (*blobs, *chosen)))
+
+
+class Reader:
+    """A format. Subclass it, and name the class in a `recoup.readers` entry point.
+
+    Damage never raises: it becomes a finding on the episode or dataset, an absent stream, or an
+    entry without streams, so that one bad file does not hide the others.
+    """
+
+    name: ClassVar[str]
+    settings: ClassVar[Mapping[str, type[BaseModel]]] = {}
+    """The tables under `[source]` that this reader understands."""
+
+    def claims(self, path: Path, scope: Scope) -> bool:
+        """Whether this file, or this folder as a whole, is in this format. It must be quick."""
+        raise NotImplementedError
+
+    def open(self, paths: Sequence[Path], scope: Scope) -> Iterable[Dataset]:
+        """List the episodes in the claimed `paths`, which come in natural order."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Gates: small frozen values, whose fields are thresholds, that turn episodes into findings."""

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache_and_no_network(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECOUP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RECOUP_DEBUG", "1")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("COLUMNS", "100")
+        patch.delenv("RECOUP_STORE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of real public recordings."""
+    folder = Path(os.environ.get("RECOUP_SAMPLES", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no sample data at {folder}; set RECOUP_SAMPLES")
+    return folder.resolve()
