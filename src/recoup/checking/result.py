@@ -27,6 +27,10 @@ class StreamSummary(_Result):
     rate_hz: float | None = None
     columns: int | None = None
     fingerprint: str | None = None
+    declared_hz: float | None = None
+    longest_step_s: float | None = None
+    names: tuple[str, ...] = ()
+    unit: str | None = None
 
 
 class Overrule(Settings):
