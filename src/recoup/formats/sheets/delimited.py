@@ -1,0 +1,129 @@
+"""CSV and its kin: the encoding, the separator, and rows with their line numbers."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+from recoup.formats.sheets.cells import tidy_cell
+from recoup.formats.sheets.layout import HEAD_ROWS, Layout, Record, find_header, find_layout, hits
+from recoup.model.errors import SourceError, UsageError
+
+_HEAD_CHARACTERS = 4 * 2**20
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+# Bytes that Western European text saved by Windows does not have, and other code pages do.
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\x82-\x8e\x99-\x9b\x9f\xa1-\xac\xb9\xbf][a-z]"
+    rb"|[a-z][\x87-\x8e]|[\x80-\xbf][\x80-\xff]|[\xc0-\xff][\x80-\x91\xa1-\xbf]"
+)
+_RESAVE = "Save it as 'CSV UTF-8' or .xlsx, or state its encoding (such as gbk, cp932 or cp1251)."
+
+
+def find_encoding(path: Path, stated: str | None = None) -> str:
+    """The encoding: marked, stated, UTF-16, UTF-8 or Western European. Others are refused."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+        if marked := next((name for bom, name in _BOMS if start.startswith(bom)), None):
+            return marked
+        if stated:
+            try:
+                "".encode(stated)
+            except LookupError:
+                raise UsageError(f"There is no encoding '{stated}'.", _RESAVE) from None
+            return stated
+        if start[:2].count(0) == 1 and start.count(0) > len(start) // 4:
+            return "utf-16-be" if start[0] == 0 else "utf-16-le"
+        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > len(start) // 50:
+            raise SourceError(f"{path} is not a text file.", "Save the table as CSV or .xlsx.")
+        file.seek(0)
+        with suppress(UnicodeDecodeError):
+            for _ in codecs.iterdecode(iter(lambda: file.read(2**20), b""), "utf-8"):
+                pass
+            return "utf-8"
+        file.seek(0)
+        for line, raw in enumerate(file, 1):
+            if not raw.isascii() and _NOT_WESTERN.search(raw):
+                raise SourceError(
+                    f"{path}, line {line}: the text is neither UTF-8 nor Western European.", _RESAVE
+                )
+    return "cp1252"
+
+
+def undecodable(path: Path, encoding: str) -> SourceError:
+    """The error for a file that turns out not to be in `encoding`."""
+    return SourceError(f"{path} is not valid {encoding.removesuffix('-sig')} throughout.", _RESAVE)
+
+
+def records(lines: Iterable[str], separator: str, where: str, first: int = 1) -> Iterator[Record]:
+    """The rows that are not blank. A quote left open is an error, since it swallows rows."""
+    held: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for text in lines:
+            held.append(text)
+            yield text.strip(" \n") + "\n" if separator == " " else text
+        held.append("\n")
+        yield "\n"
+
+    try:
+        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+            if len(held) > 1:
+                closed = (re.sub(f'" +(?={re.escape(separator)}|$)', '"', text) for text in held)
+                list(csv.reader(closed, delimiter=separator, skipinitialspace=True, strict=True))
+            if any(tidied := [tidy_cell(cell) for cell in cells]):
+                yield Record(first, tidied)
+            first += len(held)
+            held.clear()
+    except csv.Error:
+        raise SourceError(
+            f"{where}, line {first}: a quote is never closed, or a cell has more than "
+            f"{csv.field_size_limit():,} characters.",
+            'Close the quote, and write a quote inside quotes as "".',
+        ) from None
+
+
+def text_layout(file: TextIO, where: str, expect: Collection[str] = ()) -> Layout:
+    """The layout under the separator that fits best. Leaves `file` at its start."""
+    lines = io.StringIO(file.read(_HEAD_CHARACTERS)).readlines()
+    file.seek(0)
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*', lines[0].rstrip("\n"), re.I) if lines else None
+    if declared and declared[1] != '"':
+        separator, lines[0] = declared[1], "\n"
+    else:
+        separator = max(_SEPARATORS, key=lambda each: _fit(lines, each, expect))
+    head = list(itertools.islice(records(lines, separator, where), 1))
+    return find_layout(_head(lines, separator) or head, where, expect, separator)
+
+
+def _head(lines: list[str], separator: str) -> list[Record]:
+    """The first rows, as far as they can be read."""
+    head: list[Record] = []
+    with suppress(SourceError):
+        head.extend(itertools.islice(records(lines, separator, ""), HEAD_ROWS))
+    return head
+
+
+def _fit(lines: list[str], separator: str, expect: Collection[str]) -> tuple[float, ...]:
+    """How well a separator explains the file. Spaces must explain nearly all of it."""
+    head = _head(lines, separator)
+    header = find_header(head, expect) or next(iter(head), None)
+    if header is None or (width := sum(map(bool, header.cells))) < 2:
+        return (0,)
+    below = [len(record.cells) for record in head if record.line > header.line]
+    even = below.count(len(header.cells)) / len(below) if below else 0.5
+    if separator == " ":
+        return (0.5 if even > 0.9 else -1,)
+    split = sum(count > 1 for count in below) / len(below) if below else 1
+    return (1 if split > 0.5 else 0.25, hits(header, expect), round(even, 1), width)
