@@ -1,0 +1,1 @@
+"""Ingest, labelling, review, diagnosis, releases and retention."""
