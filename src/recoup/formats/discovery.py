@@ -23,9 +23,9 @@ _BUILT_IN = (
     "recoup.formats.droid:DroidReader",
     "recoup.formats.robomimic:RobomimicReader",
     "recoup.formats.aloha:AlohaReader",
-    "recoup.formats.hdf5:MappedHdf5Reader",
-    "recoup.formats.zarr:ZarrReader",
-    "recoup.formats.rlds:RldsReader",
+    "recoup.formats.hdf5.mapped:MappedHdf5Reader",
+    "recoup.formats.zarr.reader:ZarrReader",
+    "recoup.formats.rlds.reader:RldsReader",
     "recoup.formats.tables.reader:TableReader",
 )
 _NEVER_DATA = {"__MACOSX", "__pycache__", "node_modules", "$RECYCLE.BIN"}

@@ -7,6 +7,15 @@ from recoup.model.vocabulary import Quantity, Role
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
+TASK_NAMES = (
+    "task",
+    "language_instruction",
+    "natural_language_instruction",
+    "instruction",
+    "task_description",
+    "language",
+    "prompt",
+)
 COMMANDED = frozenset({"action", "actions", "act", "cmd", "command", "commands", "commanded"})
 WANTED = frozenset({"target", "targets", "desired", "des", "setpoint", "goal", "ref", "reference"})
 _POSITION = frozenset(

@@ -1,0 +1,316 @@
+"""Putting an episode together from named arrays, for the formats that store little else."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recoup.formats import timebase
+from recoup.formats.base import Entry
+from recoup.formats.naming import quantity_of, role_of, viewpoint_of, words
+from recoup.formats.timebase import Timeline
+from recoup.model.contract import Contract
+from recoup.model.episode import Absent, Episode, Source
+from recoup.model.errors import (
+    ContractError,
+    FrameError,
+    LimitError,
+    MissingExtraError,
+    RecoupError,
+    SourceError,
+)
+from recoup.model.finding import Finding
+from recoup.model.label import Label
+from recoup.model.limits import MAX_EPISODE_BYTES, MAX_FRAME_PIXELS, MAX_SAMPLES, within_limit
+from recoup.model.stream import Camera, Frames, Signal, Stream
+from recoup.model.vocabulary import LabelSource, Outcome, Role, Severity
+
+RESTORE = "Restore it from a backup, or record it again."
+MAX_COLUMNS = 1024
+"""Wider arrays are point clouds, maps or embeddings rather than signals."""
+
+Kind = Literal["signal", "pictures", "text", "other"]
+
+_BULKY = frozenset({"depth", "depths", "embedding", "cloud", "pointcloud", "segmentation", "seg"})
+_PICTURED = frozenset({"image", "images", "img", "rgb", "camera", "cam", "jpeg", "jpg", "color"})
+
+
+def kind_of(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Kind:
+    """What an array with one row per step holds."""
+    said, row = set(words(name)), tuple(shape[1:])
+    if dtype.kind in "OSUT":
+        return "pictures" if said & _PICTURED and not said & _BULKY and not row else "text"
+    width = math.prod(row)
+    if dtype.kind not in "biuf" or (said & _BULKY and width > 64):
+        return "other"
+    if len(row) == 3:
+        sides = row[:2] if row[2] in (1, 3, 4) else row[1:] if row[0] in (1, 3, 4) else (0,)
+        if min(sides) >= 8:
+            return "pictures"
+    if dtype == np.uint8 and said & _PICTURED and width > 256 and len(row) < 3:
+        return "pictures"
+    return "signal" if width <= MAX_COLUMNS else "other"
+
+
+def plain(value: Any) -> Any:
+    """A stored attribute as JSON: text, finite numbers and short lists of them. Else None."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist()) if value.size <= 256 else None
+    if isinstance(value, bytes):
+        return value.decode("utf-8", errors="replace")
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str):
+        return value.encode("utf-8", errors="replace").decode()
+    return value if isinstance(value, int) else None
+
+
+def explain(error: Exception) -> str:
+    """An error of ours or of a file library, as a sentence."""
+    if isinstance(error, RecoupError):
+        return str(error)
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return f"{' '.join(str(text).split())[:200].rstrip('.')}."
+
+
+def unreadable(source: Source, message: str, code: str = "stream.unreadable") -> Episode:
+    """An attempt of which nothing could be read."""
+    finding = Finding(code=code, severity=Severity.FAIL, message=message)
+    return Episode(source=source, streams={}, findings=(finding,))
+
+
+def unreadable_entry(
+    source: Source, files: Sequence[Path], message: str, code: str = "stream.unreadable"
+) -> Entry:
+    """The entry of an attempt that is already known to be unreadable."""
+    return Entry(source, tuple(files), partial(unreadable, source, message, code))
+
+
+def guarded_entry(source: Source, files: Sequence[Path], read: Callable[[], Episode]) -> Entry:
+    """An entry whose damage, whatever a file library raises for it, becomes a finding."""
+    return Entry(source, tuple(files), partial(_guarded, source, read))
+
+
+def _guarded(source: Source, read: Callable[[], Episode]) -> Episode:
+    try:
+        return read()
+    except (ContractError, MissingExtraError):
+        raise
+    except RecoupError as error:
+        return unreadable(source, str(error))
+    except Exception as error:
+        return unreadable(source, f"It cannot be read: {explain(error)} {RESTORE}")
+
+
+@dataclass
+class Assembly:
+    """An episode under construction. Set its timeline first; streams then take their times."""
+
+    source: Source
+    contract: Contract
+    task: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    labels: list[Label] = field(default_factory=list)
+    streams: dict[str, Stream] = field(default_factory=dict)
+    absent: dict[str, Absent] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=lambda: timebase.regular(0, 1.0))
+    _bytes: int = 0
+
+    def use_rate(self, steps: int, usual_hz: float, stored_hz: Any = None) -> None:
+        """Space the rows at the contract's rate, else the file's, else the format's usual one."""
+        within_limit(steps, MAX_SAMPLES, "steps in one episode", "Split the recording.")
+        stored = isinstance(stored_hz, int | float) and 0.001 < stored_hz < 1e6
+        rate = self.contract.timing.rate_hz or (float(stored_hz) if stored else None)
+        self.timeline = timebase.regular(steps, rate or usual_hz, assumed=rate is None)
+        if rate is None:
+            self.assumptions.append(
+                f"No rate is stored, so {usual_hz:g} Hz is assumed. "
+                "State it with [timing] rate_hz in a contract."
+            )
+
+    def use_clock(self, name: str, values: NDArray[Any], unit: str | None = None) -> bool:
+        """Take the rows' times from a stored column, or say why not."""
+        timeline = self.clock(name, values, unit)
+        if timeline is not None:
+            self.timeline = timeline
+        return timeline is not None
+
+    def clock(self, name: str, values: NDArray[Any], unit: str | None = None) -> Timeline | None:
+        """A stored column of times as a timeline. If it cannot be one, an assumption says why."""
+        timing = self.contract.timing
+        try:
+            if values.dtype.kind not in "iuf" or values.size != len(values):
+                raise SourceError(f"'{name}' is not one number per row.")
+            values = values.reshape(-1)
+            stated = unit or timing.unit or timebase.named_unit(name)
+            unit = stated or timebase.infer_unit(name, values, timing.rate_hz)
+            timeline = timebase.recorded(name, values, unit, timing.rate_hz)
+        except SourceError as why:
+            self.assumptions.append(f"The stored times were not used: {why}")
+            return None
+        if not stated:
+            self.assumptions.append(
+                f"'{name}' is taken as the time in {timebase.UNIT_NAMES[unit]}."
+            )
+        if timeline.filled:
+            self.report(
+                "stream.unreadable",
+                f"{timeline.filled} of {len(values)} rows have no time in '{name}'; "
+                "they are placed between their neighbours.",
+            )
+        return timeline
+
+    def reserve(self, name: str, shape: Sequence[int], itemsize: int) -> None:
+        """Refuse, before it is read, an array that would take the episode past the limits."""
+        within_limit(shape[0], MAX_SAMPLES, f"samples in '{name}'", "Split the recording.")
+        size = self._bytes + math.prod(shape) * itemsize
+        within_limit(size, MAX_EPISODE_BYTES, "bytes of signals", "Split the recording.")
+        self._bytes = size
+
+    def add_signal(
+        self,
+        name: str,
+        values: NDArray[Any],
+        role: Role | None = None,
+        *,
+        timeline: Timeline | None = None,
+        spare_rows: int = 0,
+        **details: Any,
+    ) -> None:
+        """Add numbers, one row per step, or up to `spare_rows` more. `details` are a Signal's."""
+        timeline = self.timeline if timeline is None else timeline
+        if not 0 <= len(values) - len(timeline) <= spare_rows:
+            self.report(
+                "stream.shape",
+                f"'{name}' has {len(values)} rows for {len(timeline)} steps.",
+                stream=name,
+                value=len(values),
+                limit=len(timeline),
+            )
+        values = values.reshape(len(values), math.prod(values.shape[1:]))
+        self.streams[name] = Signal(
+            name=name,
+            role=role or role_of(name),
+            times_ns=timeline.first(len(values)),
+            clock=timeline.clock,
+            values=values.astype(values.dtype.newbyteorder("="), copy=False),
+            **{"quantity": quantity_of(name), **details},
+        )
+
+    def add_camera(
+        self, name: str, frames: Frames, *, timeline: Timeline | None = None, **details: Any
+    ) -> None:
+        """Add a camera that should have one picture per step. `details` are a Camera's."""
+        timeline = self.timeline if timeline is None else timeline
+        self.streams[name] = Camera(
+            name=name,
+            times_ns=timeline.times_ns,
+            clock=timeline.clock,
+            frames=frames,
+            **{"viewpoint": viewpoint_of(name), **details},
+        )
+
+    def add_pictures(
+        self,
+        name: str,
+        items: Any,
+        shape: Sequence[int] = (),
+        *,
+        order: str = "rgb",
+        timeline: Timeline | None = None,
+    ) -> None:
+        """Add a camera stored as images or pixels, in the contract's colour order, else `order`."""
+        from recoup.formats.images import ImageFrames
+
+        within_limit(
+            math.prod(shape[1:]) // 4, MAX_FRAME_PIXELS, f"pixels in '{name}'", "Scale it down."
+        )
+        bgr = (self.colour_order(name) or order) == "bgr"
+        self.add_camera(name, ImageFrames(items, bgr=bgr), timeline=timeline)
+
+    def add_video(self, name: str, path: Path) -> None:
+        """Add a video with one frame per step, or else one that runs as long at its own rate."""
+        from recoup.formats.video import VideoFile, video_index
+
+        timeline = self.timeline
+        try:
+            shown_s = video_index(path).times_s
+        except FrameError:
+            shown_s = np.zeros(0)
+        if len(shown_s) > 1 and len(timeline) > 1 and shown_s[-1] > shown_s[0]:
+            rate = float(f"{1 / np.median(np.diff(np.unique(shown_s))):.5g}")
+            span_s = (timeline.times_ns.max() - timeline.times_ns[0]) / 1e9
+            row_rate = (len(timeline) - 1) / span_s if span_s > 0 else rate
+            by_row = abs(len(shown_s) - len(timeline)) <= 1 or abs(rate / row_rate - 1) < 0.05
+            if not by_row:
+                own = timebase.regular(len(shown_s), rate)
+                timeline = Timeline(own.times_ns + timeline.times_ns[0], own.clock)
+                self.assumptions.append(
+                    f"'{name}' runs at its own rate, and is taken to start with the first row."
+                )
+        self.add_camera(name, VideoFile(path), timeline=timeline)
+
+    def colour_order(self, name: str) -> str | None:
+        """The order that the contract declares for a camera's decoded pictures."""
+        spec = self.contract.streams.get(name)
+        return spec.colour_order if spec else None
+
+    @contextmanager
+    def reading(self, name: str, role: Role | None = None) -> Iterator[None]:
+        """Damage met in this block costs the episode that one stream."""
+        try:
+            yield
+        except (ContractError, MissingExtraError, LimitError):
+            raise
+        except Exception as error:
+            self.absent[name] = Absent(role or role_of(name), explain(error), unreadable=True)
+
+    def report(
+        self, code: str, message: str, severity: Severity = Severity.FAIL, **details: Any
+    ) -> None:
+        """Add a finding."""
+        self.findings.append(Finding(code=code, severity=severity, message=message, **details))
+
+    def label(self, outcome: Outcome, evidence: str, **details: Any) -> None:
+        """Add the outcome that the source states, and where it does."""
+        said = {"author": self.source.format, "source": LabelSource.IMPORT, **details}
+        self.labels.append(Label(outcome=outcome, evidence=evidence, **said))
+
+    def describe(self, values: Mapping[str, Any]) -> None:
+        """Keep as metadata those values that are small and plain."""
+        for key, value in values.items():
+            kept = plain(value)
+            if kept is not None and kept != "" and len(str(kept)) <= 2000:
+                self.metadata[str(key)] = kept
+
+    def finish(self, **details: Any) -> Episode:
+        """The episode. `details` are further fields of it."""
+        if self.left_out:
+            names = ", ".join(self.left_out[:8]) + (", ..." if len(self.left_out) > 8 else "")
+            self.assumptions.append(f"Not read, being neither signals nor pictures: {names}.")
+        if not any(len(stream) for stream in self.streams.values()) and not self.absent:
+            self.report("stream.missing", "The episode holds no samples.")
+        return Episode(
+            source=self.source,
+            streams=self.streams,
+            task=self.task or None,
+            metadata=self.metadata,
+            labels=tuple(self.labels),
+            absent=self.absent,
+            findings=tuple(self.findings),
+            assumptions=tuple(dict.fromkeys(self.assumptions)),
+            **details,
+        )
