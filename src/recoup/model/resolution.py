@@ -50,7 +50,7 @@ _WORST_FIRST = (
     Outcome.SUCCESS_WITH_CORRECTION,
     Outcome.SUCCESS,
 )
-_ONSETS_AGREE_S = 0.5
+ONSETS_AGREE_S = 0.5
 
 
 def opinions(labels: Iterable[Label]) -> list[Label]:
@@ -120,5 +120,5 @@ def _differ(voices: Sequence[Label], name: str) -> bool:
         return False
     said = [value for label in voices if (value := getattr(label, name)) not in (None, "unknown")]
     if name == "onset_s":
-        return bool(said) and bool(max(said) - min(said) > _ONSETS_AGREE_S)
+        return bool(said) and bool(max(said) - min(said) > ONSETS_AGREE_S)
     return len(set(said)) > 1
