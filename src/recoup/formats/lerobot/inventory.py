@@ -1,0 +1,210 @@
+"""Which episodes a dataset has: those in its data files, and those that it should have had."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoup.formats.lerobot import layout
+from recoup.formats.lerobot.folder import Folder, listed, numbered, whole
+from recoup.formats.lerobot.metadata import Info, Listing
+from recoup.formats.lerobot.rows import DataFile, Piece, damage_of, read_column
+from recoup.formats.lerobot.videos import own_file, shared_file
+from recoup.model.episode import Absent
+from recoup.model.finding import Finding
+from recoup.model.vocabulary import Role, Severity
+
+
+@dataclass(frozen=True)
+class Item:
+    """One episode's rows, or why they are `lost`. `also` are files that explain the entry."""
+
+    index: int
+    key: str
+    pieces: tuple[Piece, ...] = ()
+    lost: Absent | None = None
+    also: tuple[Path, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        """How many rows were found."""
+        return sum(piece.stop - piece.start for piece in self.pieces)
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether these are further rows under the number of another episode."""
+        return self.key != str(self.index)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The data files beside what the metadata says of them. `unlisted` is damaged metadata."""
+
+    folder: Folder
+    info: Info
+    files: Sequence[DataFile]
+    listings: Mapping[int, Listing]
+    unlisted: Sequence[Path]
+    shared: bool
+
+    def items(self) -> list[Item]:
+        """Every episode in order, with each mismatch reported."""
+        found = list(self._found())
+        items = sorted([*found, *self._lost({item.index for item in found})], key=lambda i: i.index)
+        self._report_files(items)
+        self._report_numbers([item for item in items if not item.is_spare])
+        return items
+
+    def _declared_file(self, index: int, template: str | None = None) -> str | None:
+        template = template or self.info.text("data_path")
+        if self.shared:
+            return shared_file(template or layout.DATA_V3, self.listings.get(index, {}), "data")
+        return own_file(template or layout.DATA_V2, self.info, index)
+
+    def _found(self) -> Iterator[Item]:
+        pieces: dict[int, list[Piece]] = defaultdict(list)
+        for file in self.files:
+            for index, piece in file.runs:
+                pieces[index].append(piece)
+        for index, runs in pieces.items():
+            takes = _takes(runs)
+            declared = self._declared_file(index)
+            takes.sort(key=lambda take: self.folder.name(take[0].path) != declared)
+            yield Item(index, str(index), takes[0])
+            for take in takes[1:]:
+                key = f"{index}@{self.folder.name(take[0].path)}:{take[0].start}"
+                yield Item(index, key, take, also=tuple(piece.path for piece in takes[0]))
+
+    def _lost(self, found: set[int]) -> Iterator[Item]:
+        """Episodes that are listed or counted, or that a damaged file must have held."""
+        damaged = {self.folder.name(file.path): file for file in self.files if file.damage}
+        by_number = {file.number: file for file in damaged.values() if file.number is not None}
+        expected = self.listings.keys() | by_number.keys()
+        pointed_at = {self._declared_file(index) for index in expected - found}
+        spare = [f for name, f in damaged.items() if name not in pointed_at and f.number is None]
+        if spare:
+            total = whole(self.info.raw.get("total_episodes")) or 0
+            counted = set(range(total)) - found - expected
+            expected |= counted or {max(found | expected, default=-1) + 1}
+        present = {self.folder.name(file.path) for file in self.files}
+        for index in sorted(expected - found):
+            name = self._declared_file(index)
+            own = by_number.get(index) or damaged.get(name or "")
+            if suspects := [own] if own else spare if name is None or name in present else []:
+                yield self._interrupted(index, suspects)
+            elif name in present:
+                reason = f"{name} does not hold its rows, and the file that did is missing"
+                yield Item(
+                    index,
+                    str(index),
+                    lost=Absent(Role.ACTION, reason),
+                    also=(self.folder.root / name,),
+                )
+            else:
+                reason = f"{name or 'its data file'} is missing"
+                yield Item(index, str(index), lost=Absent(Role.ACTION, reason))
+
+    def _interrupted(self, index: int, suspects: Sequence[DataFile]) -> Item:
+        names = listed([self.folder.name(file.path) for file in suspects])
+        damage = suspects[0].damage or ""
+        message = f"Its rows cannot be read: {names} {damage}."
+        if self.unlisted and index not in self.listings:
+            also = listed([self.folder.name(path) for path in self.unlisted])
+            message += f" Its metadata in {also} cannot be read either."
+        cut = Finding(code="stream.truncated", severity=Severity.FAIL, message=message)
+        return Item(
+            index,
+            str(index),
+            lost=Absent(Role.ACTION, f"{names} {damage}", unreadable=True),
+            also=tuple(file.path for file in suspects),
+            findings=(cut,) if "footer" in damage else (),
+        )
+
+    def _report_files(self, items: Sequence[Item]) -> None:
+        folder = self.folder
+        by_damage: dict[str, list[str]] = defaultdict(list)
+        for path, damage in (
+            *((file.path, file.damage) for file in self.files),
+            *((path, damage_of(path)) for path in self.unlisted),
+        ):
+            if damage:
+                by_damage[damage].append(folder.name(path))
+        for damage, names in by_damage.items():
+            folder.report(f"{'Each of ' * (len(names) > 1)}{listed(names)} {damage}.")
+        astray = {
+            item.index: folder.name(item.pieces[0].path)
+            for item in items
+            if item.pieces
+            and not item.is_spare
+            and self._declared_file(item.index) not in (None, folder.name(item.pieces[0].path))
+        }
+        by_template = [
+            index
+            for index, name in astray.items()
+            if not self.shared or self._declared_file(index, layout.DATA_V3) == name
+        ]
+        if by_template:
+            folder.report(
+                f"The data_path in {layout.INFO} does not lead to the rows of "
+                f"{numbered('episode', by_template)}; they were found by their episode numbers."
+            )
+        if stale := sorted(astray.keys() - by_template):
+            folder.report(
+                f"The file pointer of {numbered('episode', stale)} is stale: the metadata of "
+                f"episode {stale[0]} names {self._declared_file(stale[0])}, and its rows were "
+                f"found in {astray[stale[0]]}."
+            )
+        if gone := [item.index for item in items if item.lost and not item.lost.unreadable]:
+            folder.report(f"The data file of {numbered('episode', gone)} is missing.")
+        if wrong := [file.number or 0 for file in self.files if file.misnumbered]:
+            folder.report(
+                f"The rows of {numbered('episode', wrong)} carry another episode_index than their "
+                "file's name; the name was used."
+            )
+        if twice := [item.index for item in items if item.is_spare]:
+            folder.report(
+                f"There is more than one recording for {numbered('episode', twice)}; each was read "
+                "as an episode of its own."
+            )
+
+    def _report_numbers(self, items: Sequence[Item]) -> None:
+        folder, indexes = self.folder, {item.index for item in items}
+        absent = indexes - self.listings.keys()
+        where = "meta/episodes" if self.shared else layout.EPISODES_V2
+        if absent and not self.unlisted:
+            folder.report(f"{where} does not list {numbered('episode', absent)}.")
+        if items and (holes := max(indexes) + 1 - len(indexes)) > 0:
+            some = [
+                index for index in range(len(indexes) + min(holes, 1000)) if index not in indexes
+            ]
+            folder.report(
+                f"Episode numbers have holes ({numbered('number', some)}), as after deleting by "
+                "hand. LeRobot needs them to count up from 0; a cleaned copy does."
+            )
+        totals = {"total_episodes": len(items)}
+        if not any(item.lost for item in items):
+            totals["total_frames"] = sum(item.rows for item in items)
+        wrong = [
+            f"{key} is {said:,} but the data has {count:,}"
+            for key, count in totals.items()
+            if (said := whole(self.info.raw.get(key))) is not None and said != count
+        ]
+        if wrong:
+            folder.report(f"In {layout.INFO}, {'; '.join(wrong)}.")
+
+
+def _takes(runs: Sequence[Piece]) -> list[tuple[Piece, ...]]:
+    """Runs of one episode number, divided wherever `frame_index` starts again from zero."""
+    if len(runs) == 1:
+        return [tuple(runs)]
+    frames = {path: read_column(path, "frame_index") for path in {run.path for run in runs}}
+    takes: list[list[Piece]] = [[]]
+    begun = False
+    for run in runs:
+        column = frames[run.path]
+        if column is not None and whole(column[run.start].as_py()) == 0:
+            takes += [[]] if begun else []
+            begun = True
+        takes[-1].append(run)
+    return [tuple(take) for take in takes]

@@ -1,0 +1,191 @@
+"""What a dataset says about itself: its features, episodes and tasks. None of it is trusted."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recoup.formats.lerobot import layout
+from recoup.formats.lerobot.folder import Folder, Version, json_lines, real, version_of, whole
+from recoup.model.limits import MAX_EPISODES, within_limit
+from recoup.model.settings import decode_text
+from recoup.model.vocabulary import Quantity
+
+PARQUET_ERRORS = (pa.ArrowException, OSError, ValueError)
+Listing = Mapping[str, Any]
+"""One episode's row in the episode metadata."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A declared column or camera. A camera's shape is (height, width, channels)."""
+
+    dtype: str = ""
+    shape: tuple[int, ...] | None = None
+    names: tuple[str, ...] = ()
+    grippers: tuple[int, ...] | None = None
+    quantity: Quantity = Quantity.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Info:
+    """`meta/info.json`, as far as it can be read. `raw` is empty if it cannot."""
+
+    raw: Mapping[str, Any]
+    features: Mapping[str, Feature] = field(default_factory=dict)
+    modality: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def fps(self) -> float | None:
+        """The declared rate, if it is a possible one."""
+        fps = real(self.raw.get("fps"))
+        return fps if fps and 1e-3 <= fps <= 1e6 else None
+
+    def text(self, key: str) -> str | None:
+        """A field that should be text."""
+        value = self.raw.get(key)
+        return value if isinstance(value, str) and value else None
+
+    def split_of(self, index: int) -> str | None:
+        """The split whose range holds an episode."""
+        for name, span in _table(self.raw.get("splits")).items():
+            first, _, end = str(span).partition(":")
+            if (whole(first or 0) or 0) <= index < (whole(end) or 0):
+                return name
+        return None
+
+
+def read_info(folder: Folder) -> Info:
+    """The dataset's declaration, with the names that GR00T's `modality.json` adds."""
+    raw = folder.json(layout.INFO)
+    if raw is None and folder.root / layout.INFO not in folder.used:
+        folder.report(f"{layout.INFO} is missing, so streams and rate were taken from the data.")
+    raw = raw or {}
+    total = whole(raw.get("total_episodes")) or 0
+    within_limit(total, MAX_EPISODES, f"episodes declared in {folder.root}", "Split the dataset.")
+    modality = folder.json(layout.MODALITY) or {}
+    features = {
+        name: _feature(declared, _slices(modality, name))
+        for name, declared in _table(raw.get("features")).items()
+        if isinstance(declared, dict)
+    }
+    return Info(raw, features, modality)
+
+
+def read_listings(folder: Folder, *, shared: bool) -> tuple[dict[int, Listing], list[Path]]:
+    """Each episode's metadata by number, and the v3.0 files of it that cannot be read."""
+    damaged: list[Path] = []
+    rows = _listing_rows(folder, damaged) if shared else folder.lines(layout.EPISODES_V2)
+    listings = {
+        index: row for row in rows if (index := whole(row.get("episode_index"))) is not None
+    }
+    within_limit(len(listings), MAX_EPISODES, f"episodes in {folder.root}", "Split the dataset.")
+    return listings, damaged
+
+
+def find_texts(folder: Folder, *names: str) -> Path | None:
+    """The first of these tables of tasks or subtasks that is there. Damage is reported."""
+    for name in names:
+        if (path := folder.metadata_file(name)) is not None:
+            if _read_texts(path, version_of(path))[1]:
+                folder.report(f"{name} is damaged, so some or all of its texts were not read.")
+            return path
+    return None
+
+
+def read_texts(path: Path | None) -> Mapping[int, str]:
+    """A table of tasks or subtasks by number. It is read once per process."""
+    try:
+        return _read_texts(path, version_of(path))[0] if path else {}
+    except OSError:
+        return {}
+
+
+@lru_cache(maxsize=4)
+def _read_texts(path: Path, _version: Version) -> tuple[dict[int, str], bool]:
+    damaged: list[int] = []
+    try:
+        if path.suffix == ".parquet":
+            with pq.ParquetFile(path) as file:
+                rows = file.read().to_pylist()
+        else:
+            rows = list(json_lines(decode_text(path.read_bytes()), damaged))
+    except PARQUET_ERRORS:
+        return {}, True
+    texts = {}
+    for position, row in enumerate(rows):
+        number = whole(row.get("subtask_index", row.get("task_index", position)))
+        said = (row.get("subtask"), row.get("task"), *row.values())
+        text = next((value for value in said if isinstance(value, str)), None)
+        if number is not None and text is not None:
+            texts[number] = text
+    return texts, bool(damaged)
+
+
+def _listing_rows(folder: Folder, damaged: list[Path]) -> Iterator[dict[str, Any]]:
+    for path in folder.files("meta/episodes", (".parquet",)):
+        folder.metadata_file(folder.name(path))
+        try:
+            with pq.ParquetFile(path) as file:
+                rows = file.metadata.num_rows
+                within_limit(rows, MAX_EPISODES, f"episodes in {path}", "Split the dataset.")
+                wanted = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+                yield from file.read(columns=wanted, use_threads=False).to_pylist()
+        except PARQUET_ERRORS:
+            damaged.append(path)
+
+
+def _feature(declared: Mapping[str, Any], slices: Mapping[str, Mapping[str, Any]]) -> Feature:
+    dtype = str(declared.get("dtype", ""))
+    sides = declared.get("shape")
+    sizes = [whole(side) for side in sides] if isinstance(sides, list) else [whole(sides)]
+    shape = tuple(size for size in sizes if size) if all(sizes) and sizes else None
+    if dtype in ("video", "image"):
+        if shape and len(shape) == 3 and shape[0] <= 4 < shape[2]:
+            shape = (*shape[1:], shape[0])
+        return Feature(dtype, shape)
+    width = math.prod(shape or (0,))
+    parts = {
+        part: range(whole(said.get("start")) or 0, min(whole(said.get("end")) or 0, width, 10_000))
+        for part, said in slices.items()
+    }
+    by_part = {c: f"{part}.{i}" for part, columns in parts.items() for i, c in enumerate(columns)}
+    sliced = [by_part[c] for c in sorted(by_part)] if len(by_part) == width else []
+    grippers = tuple(c for part, columns in parts.items() if "grip" in part for c in columns)
+    relative = any(said.get("absolute") is False for said in slices.values())
+    return Feature(
+        dtype,
+        shape,
+        tuple(_names(declared.get("names")) or sliced),
+        grippers or None,
+        Quantity.DELTA if relative else Quantity.UNKNOWN,
+    )
+
+
+def _names(names: Any) -> list[str]:
+    """Column names from a list, nested lists, `{"motors": [...]}` or `{name: position}`."""
+    if isinstance(names, dict):
+        if all(isinstance(position, int) for position in names.values()):
+            return sorted(names, key=names.__getitem__)
+        names = list(names.values())
+    if isinstance(names, list):
+        return [name for item in names for name in _names(item)]
+    return [names] if isinstance(names, str) else []
+
+
+def _slices(modality: Mapping[str, Any], name: str) -> dict[str, Mapping[str, Any]]:
+    return {
+        part: said
+        for kind, default in (("state", "observation.state"), ("action", "action"))
+        for part, said in _table(modality.get(kind)).items()
+        if isinstance(said, dict) and (said.get("original_key") or default) == name
+    }
+
+
+def _table(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,262 @@
+"""Matching each episode's cameras to files, whatever the path template and the pointers say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from recoup.formats.images import ImageFrames
+from recoup.formats.lerobot import layout
+from recoup.formats.lerobot.folder import Folder, numbered, real, whole
+from recoup.formats.lerobot.metadata import Info, Listing
+from recoup.formats.lerobot.rows import episode_number
+from recoup.formats.lerobot.windows import ImageFiles, VideoWindow
+from recoup.formats.video import VideoFile, video_index
+from recoup.model.episode import Absent
+from recoup.model.errors import FrameError
+from recoup.model.stream import Frames
+from recoup.model.vocabulary import Role
+
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi", ".webm")
+_LOOKUP_TOLERANCE_S = 1e-4
+_TEMPLATE_FIELD = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
+
+
+@dataclass(frozen=True)
+class Footage:
+    """One camera's pictures of one episode, and the files that hold them."""
+
+    frames: Frames
+    files: tuple[Path, ...]
+
+
+Found = Mapping[int, Footage | Absent]
+
+
+def fill(template: str, **values: int | str) -> str:
+    """A path template filled in. It comes from the dataset, so `str.format` is not given it."""
+
+    def field(found: re.Match[str]) -> str:
+        value = values.get(found[1], found[0])
+        return format(value, found[2] or "") if isinstance(value, int) else value
+
+    return _TEMPLATE_FIELD.sub(field, template)
+
+
+def own_file(template: str, info: Info, index: int, camera: str = "") -> str:
+    """The file that a v2 template names for an episode."""
+    chunk = index // (whole(info.raw.get("chunks_size")) or layout.FILES_PER_CHUNK)
+    return fill(template, episode_chunk=chunk, episode_index=index, video_key=camera)
+
+
+def shared_file(template: str, listing: Listing, prefix: str, camera: str = "") -> str | None:
+    """The file that a v3.0 episode's pointer names."""
+    chunk, file = (whole(listing.get(f"{prefix}/{key}_index")) for key in ("chunk", "file"))
+    if chunk is None or file is None:
+        return None
+    return fill(template, chunk_index=chunk, file_index=file, video_key=camera)
+
+
+class Videos:
+    """A dataset's videos. `lengths` gives each episode's rows, where they are known."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        info: Info,
+        listings: Mapping[int, Listing],
+        lengths: Mapping[int, int | None],
+        *,
+        fps: float,
+        shared: bool,
+    ) -> None:
+        self._folder, self._info, self._listings, self._lengths = folder, info, listings, lengths
+        self._fps, self._shared = fps, shared
+        self._standard = layout.VIDEO_V3 if shared else layout.VIDEO_V2
+        self._template = info.text("video_path") or self._standard
+        declared = [name for name, feature in info.features.items() if feature.dtype == "video"]
+        self._files: dict[str, dict[str, Path]] = {name: {} for name in declared}
+        for top in top_folders(self._template, "videos"):
+            for path in folder.files(top, VIDEO_SUFFIXES):
+                name = folder.name(path)
+                if camera := _camera_of(name, declared):
+                    self._files.setdefault(camera, {})[name] = path
+        self.inferred = False
+
+    @property
+    def cameras(self) -> list[str]:
+        """The cameras that are declared or that have files."""
+        return list(self._files)
+
+    def files(self, camera: str) -> list[Path]:
+        """All of a camera's video files."""
+        return list(self._files.get(camera, {}).values())
+
+    def locate(self, camera: str) -> Found:
+        """Each episode's pictures, or why it has none."""
+        found = dict(self._windows(camera) if self._shared else self._own_files(camera))
+        lost = [index for index, footage in found.items() if isinstance(footage, Absent)]
+        if lost and (loose := loose_images(self._folder, camera)):
+            found |= {index: loose[index] for index in lost if index in loose}
+        return found
+
+    def _own_files(self, camera: str) -> Iterator[tuple[int, Footage | Absent]]:
+        files = self._files[camera]
+        by_number = {episode_number(path): path for path in files.values()}
+        elsewhere = []
+        for index in self._lengths:
+            name = own_file(self._template, self._info, index, camera)
+            if path := files.get(name) or by_number.get(index):
+                elsewhere += [index] * (name not in files)
+                yield index, Footage(VideoFile(path), (path,))
+            else:
+                yield index, Absent(Role.CAMERA, f"{name} is missing")
+        self._report_template(elsewhere)
+        if spare := {number for number in by_number if number is not None} - self._lengths.keys():
+            self._folder.report(f"There are videos but no rows for {numbered('episode', spare)}.")
+
+    def _windows(self, camera: str) -> Iterator[tuple[int, Footage | Absent]]:
+        files, prefix = self._files[camera], f"videos/{camera}"
+        members: dict[Path, list[tuple[float, int]]] = defaultdict(list)
+        unplaced, elsewhere = [], []
+        for index in self._lengths:
+            listing = self._listings.get(index, {})
+            name = shared_file(self._template, listing, prefix, camera)
+            start_s = real(listing.get(f"{prefix}/from_timestamp"))
+            if name is None or start_s is None:
+                unplaced.append(index)
+            elif path := files.get(name) or files.get(
+                shared_file(self._standard, listing, prefix, camera) or ""
+            ):
+                elsewhere += [index] * (name not in files)
+                members[path].append((start_s, index))
+            else:
+                yield index, Absent(Role.CAMERA, f"{name} is missing")
+        self._report_template(elsewhere)
+        windows: dict[int, VideoWindow] = {}
+        drifts: dict[int, float] = {}
+        for path, starts in members.items():
+            starts.sort()
+            true_starts = self._true_starts(path, [start_s for start_s, _ in starts])
+            for (said_s, index), start_s in zip(starts, true_starts, strict=True):
+                frames = self._window_frames(index, prefix, said_s, start_s)
+                windows[index] = VideoWindow(path, start_s, frames, self._fps)
+                drifts[index] = abs(said_s - start_s)
+        self._report_drift(camera, drifts)
+        if unplaced:
+            self._infer(camera, windows)
+        for index in unplaced:
+            if index not in windows:
+                yield index, Absent(Role.CAMERA, "no metadata says where its video is")
+        yield from ((index, Footage(window, (window.path,))) for index, window in windows.items())
+
+    def _true_starts(self, path: Path, said_s: list[float]) -> list[float]:
+        """Where episodes begin. Each step between them is rounded, so errors do not add up."""
+        steps = [
+            round((later - earlier) * self._fps) for earlier, later in pairwise([0.0, *said_s])
+        ]
+        on_grid = np.cumsum(steps, dtype=np.float64) / self._fps
+        if np.abs(on_grid - said_s).max() <= _LOOKUP_TOLERANCE_S:
+            return said_s
+        try:
+            times_s = video_index(path).times_s
+        except FrameError:
+            return said_s
+        after = np.searchsorted(times_s, np.subtract(said_s, _LOOKUP_TOLERANCE_S))
+        if (np.append(times_s, np.inf)[after] <= np.add(said_s, _LOOKUP_TOLERANCE_S)).all():
+            return said_s  # The frames themselves are off the grid, and the metadata is right.
+        return list(map(float, on_grid))
+
+    def _window_frames(self, index: int, prefix: str, said_s: float, start_s: float) -> int:
+        length = self._lengths[index] or 0
+        end_s = real(self._listings[index].get(f"{prefix}/to_timestamp"))
+        if end_s is None or round((end_s - start_s) * self._fps) == length:
+            return length
+        return int(np.clip(round((end_s - said_s) * self._fps), 0, 2**31))
+
+    def _infer(self, camera: str, windows: dict[int, VideoWindow]) -> None:
+        """Place episodes without a pointer after the one before, while their frames fit."""
+        files, placed = self.files(camera), []
+        file, position = 0, 0
+        for expected, (index, length) in enumerate(sorted(self._lengths.items())):
+            if window := windows.get(index):
+                file = files.index(window.path)
+                position = round(window.start_s * self._fps) + window.frames
+                continue
+            if file < len(files) and position >= _frame_count(files[file]):
+                file, position = file + 1, 0
+            if index != expected or not length or file >= len(files):
+                break
+            if position + length > _frame_count(files[file]):
+                break
+            windows[index] = VideoWindow(files[file], position / self._fps, length, self._fps)
+            placed.append(index)
+            position += length
+        if placed:
+            self.inferred = True
+            self._folder.assumptions.append(
+                f"No metadata places {numbered('episode', placed)} in the videos of '{camera}', "
+                "so each is taken to follow the one before, with one frame per row."
+            )
+
+    def _report_template(self, episodes: list[int]) -> None:
+        if episodes:
+            self._folder.report(
+                f"The video_path in {layout.INFO} does not lead to the videos of "
+                f"{numbered('episode', episodes)}; they were found by their names."
+            )
+
+    def _report_drift(self, camera: str, drifts: Mapping[int, float]) -> None:
+        if late := [index for index, drift in drifts.items() if drift > _LOOKUP_TOLERANCE_S]:
+            worst_ms = 1000 * max(drifts.values())
+            self._folder.report(
+                f"The from_timestamp of {numbered('episode', late)} drifts up to {worst_ms:.1f} ms "
+                f"from the frames of '{camera}', so LeRobot's lookup fails there. The frames were "
+                "found by position; a cleaned copy puts the times right.",
+                stream=camera,
+                value=worst_ms,
+                limit=1000 * _LOOKUP_TOLERANCE_S,
+                unit="ms",
+            )
+
+
+def loose_images(folder: Folder, camera: str) -> dict[int, Footage]:
+    """A camera's pictures under `images/`, by episode."""
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    if re.fullmatch(r"\w[\w .-]*", camera):
+        for path in folder.files(f"images/{camera}", (".png", ".jpg", ".jpeg")):
+            by_folder[path.parent].append(path)
+    return {
+        index: Footage(ImageFrames(ImageFiles(parent, tuple(p.name for p in paths))), tuple(paths))
+        for parent, paths in by_folder.items()
+        if (index := episode_number(parent)) is not None
+    }
+
+
+def top_folders(template: str, usual: str) -> list[str]:
+    """The subfolders in which to look for the files that a template names."""
+    first = template.partition("/")[0]
+    own = "/" in template and first != "meta" and re.fullmatch(r"\w[\w .-]*", first)
+    return list(dict.fromkeys([usual, first] if own else [usual]))
+
+
+def _camera_of(name: str, declared: list[str]) -> str | None:
+    *folders, file = name.split("/")[1:]
+    for camera in declared:
+        if f"/{camera}/" in f"/{name}" or file.startswith(f"{camera}_episode"):
+            return camera
+    own = next((part for part in folders if not part.startswith("chunk")), None)
+    if not re.match(r"episode_|file[-_]", file):
+        return None
+    return next((camera for camera in declared if camera.endswith(f".{own}")), own)
+
+
+def _frame_count(path: Path) -> int:
+    try:
+        return len(video_index(path))
+    except FrameError:
+        return 0

@@ -1,0 +1,334 @@
+"""Writing episodes as a LeRobot v3.0 or v2.1 dataset, one at a time."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recoup.formats.encode import CODECS, Clip, encode_png, usable_codec, video_range
+from recoup.formats.lerobot import layout
+from recoup.formats.lerobot import writer_features as features
+from recoup.formats.lerobot.writer_files import (
+    EpisodeFiles,
+    TableFiles,
+    VideoFiles,
+    append_line,
+    pointer,
+    write_json,
+    write_task_table,
+)
+from recoup.formats.lerobot.writer_statistics import (
+    Summary,
+    Totals,
+    histogram,
+    summarise,
+    summarise_pictures,
+)
+from recoup.formats.record import RECORD_SCHEMA, describe
+from recoup.formats.video import video_index
+from recoup.formats.writing import Written, clip_of, measured_times, on_grid, pictures
+from recoup.model.episode import Episode
+from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.model.stream import Camera
+from recoup.runtime.files import PathLike, new_folder
+
+VERSIONS = ("v3.0", "v2.1")
+_SAMPLED_PICTURES = 8
+_MEGABYTE = 2**20
+
+
+@dataclass(frozen=True)
+class FileSizes:
+    """When a v3.0 export begins a new file. The defaults are LeRobot's."""
+
+    data_mb: float = 100
+    video_mb: float = 200
+    episodes: int | None = None
+
+
+def write_lerobot(
+    episodes: Iterable[Episode],
+    out: PathLike,
+    *,
+    fps: float,
+    version: str = "v3.0",
+    codec: str | None = None,
+    training: Callable[[Episode], bool] | None = None,
+    record: bool = True,
+    sizes: FileSizes | None = None,
+) -> Written:
+    """Write episodes that have the same streams, each with one sample per row, to a new folder.
+
+    `codec` is `h264`, `av1`, `mpeg4`, or `png` for pictures inside Parquet; by default a camera
+    keeps the codec that it has. Statistics come from the episodes that `training` accepts, by
+    default all. Without `record`, labels, metadata and identities are left out.
+    """
+    if version not in VERSIONS:
+        raise UsageError(f"Cannot write LeRobot '{version}'.", suggest(version, VERSIONS))
+    if codec not in (None, "png", *CODECS):
+        raise UsageError(f"Unknown video codec '{codec}'.", suggest(str(codec), ("png", *CODECS)))
+    with new_folder(Path(out)) as root, ExitStack() as open_files:
+        export = _Export(root, fps, version, codec, sizes or FileSizes(), open_files)
+        for episode in on_grid(episodes, fps, export.written):
+            export.add(episode, trains=training is None or training(episode), record=record)
+        export.finish(record=record)
+    return export.written
+
+
+class _Export:
+    """A dataset being written."""
+
+    def __init__(
+        self,
+        root: Path,
+        fps: float,
+        version: str,
+        codec: str | None,
+        sizes: FileSizes,
+        open_files: ExitStack,
+    ) -> None:
+        self.written = Written()
+        self._root, self._version, self._codec, self._sizes = root, version, codec, sizes
+        self._fps = int(fps) if float(fps).is_integer() else fps
+        self._shares_files = version == "v3.0"
+        self._open_files = open_files
+        self._scratch = root / "scratch"
+        self._scratch.mkdir()
+        self._totals = Totals(self._scratch)
+        self._trained = 0
+        self._features: features.Features = {}
+        self._tasks: dict[str, int] = {}
+        self._splits: list[str] = []
+        self._robots: set[str] = set()
+        self._videos: dict[str, VideoFiles] = {}
+        self._data = TableFiles(
+            self._paths(layout.DATA_V3, layout.DATA_V2), sizes.data_mb * _MEGABYTE
+        )
+        self._times = TableFiles(lambda _: root / layout.MEASURED_TIMES, np.inf)
+        self._episodes = EpisodeFiles(self._paths(layout.EPISODES_V3, ""))
+        for files in (self._data, self._times, self._episodes):
+            open_files.callback(files.close)
+
+    def add(self, episode: Episode, *, trains: bool, record: bool) -> None:
+        """Write the next episode."""
+        index, first_row = self.written.episodes, self.written.steps
+        episode = features.as_features(episode)
+        if not index:
+            self._declare(episode)
+        episode = features.conform(episode, self._features)
+        task = episode.task or ""
+        values = {signal.name: signal.values for signal in episode.signals()}
+        values |= self._numbering(episode.steps, self._tasks.setdefault(task, len(self._tasks)))
+        columns = {name: features.numbers_column(array) for name, array in values.items()}
+        summaries = {name: summarise(array) for name, array in values.items()}
+        places: dict[str, Any] = {}
+        for camera in episode.cameras:
+            if self._codec == "png":
+                columns[camera.name] = features.images_column([*map(encode_png, pictures(camera))])
+            else:
+                places |= self._add_video(camera, episode)
+            summaries[camera.name] = self._summarise_camera(camera, trains)
+        table = pa.table({name: columns[name] for name in self._features if name in columns})
+        number = self._data.add(table, new_file=self._begins_file)
+        places |= {f"data/{key}": value for key, value in pointer(number).items()}
+        places |= {"dataset_from_index": first_row, "dataset_to_index": first_row + episode.steps}
+        self._list(
+            {"episode_index": index, "tasks": [task], "length": episode.steps}, places, summaries
+        )
+        for name, array in values.items() if trains else ():
+            self._totals.add(name, array)
+        self._trained += trains
+        self._splits.append(str(episode.metadata.get("split") or "train"))
+        self._robots.add(str(episode.metadata.get("robot") or ""))
+        if record:
+            self._add_record(episode)
+
+    def finish(self, *, record: bool) -> None:
+        """Write what describes the whole dataset."""
+        if not self._trained:
+            raise ReleaseError(
+                "No episode is in the training split, so there are no statistics to write.",
+                "Give the training split at least one group.",
+            )
+        write_json(self._root / layout.STATISTICS, self._totals.summaries())
+        shutil.rmtree(self._scratch)
+        if self._shares_files:
+            write_task_table(self._root / layout.TASKS_V3, self._tasks)
+        else:
+            for task, number in self._tasks.items():
+                append_line(self._root / layout.TASKS_V2, {"task_index": number, "task": task})
+        if record:
+            export = {
+                "schema": RECORD_SCHEMA,
+                "statistics_episodes": self._trained,
+                "largest_shift_s": self.written.largest_shift_s,
+            }
+            write_json(self._root / layout.EXPORT, export)
+        write_json(self._root / layout.INFO, self._info())
+
+    @property
+    def _begins_file(self) -> bool:
+        every = self._sizes.episodes if self._shares_files else 1
+        return bool(every and self.written.episodes % every == 0)
+
+    def _paths(self, shared: str, own: str, camera: str = "") -> Callable[[int], Path]:
+        template = shared if self._shares_files else own
+        return lambda number: (
+            self._root
+            / template.format(
+                **pointer(number),
+                episode_chunk=number // layout.FILES_PER_CHUNK,
+                episode_index=number,
+                video_key=camera,
+            )
+        )
+
+    def _numbering(self, steps: int, task: int) -> dict[str, NDArray[Any]]:
+        rows = np.arange(steps, dtype=np.int64)[:, None]
+        return {
+            "timestamp": (rows / self._fps).astype(np.float32),
+            "frame_index": rows,
+            "episode_index": np.full_like(rows, self.written.episodes),
+            "index": rows + self.written.steps,
+            "task_index": np.full_like(rows, task),
+        }
+
+    def _declare(self, episode: Episode) -> None:
+        self._features = {signal.name: features.declare(signal) for signal in episode.signals()}
+        for camera in episode.cameras:
+            self._features[camera.name] = {
+                "dtype": "image" if self._codec == "png" else "video",
+                "shape": list(next(pictures(camera)).shape),
+                "names": ["height", "width", "channels"],
+            }
+        for name, array in self._numbering(0, 0).items():
+            self._features[name] = {"dtype": array.dtype.name, "shape": [1], "names": None}
+        write_json(self._root / layout.MODALITY, features.modality(episode))
+
+    def _add_video(self, camera: Camera, episode: Episode) -> dict[str, Any]:
+        feature = self._features[camera.name]
+        height, width, _ = feature["shape"]
+        codec = feature.get("info", {}).get("video.codec") or self._codec or _own_codec(camera)
+        clip = clip_of(
+            camera,
+            self._scratch / f"{self.written.encoded_videos}.mp4",
+            self.written,
+            fps=self._fps,
+            codec=usable_codec(codec, height, width),
+        )
+        if (clip.height, clip.width) != (height, width):
+            raise ReleaseError(
+                f"In episode {episode.source.key}, '{camera.name}' is {clip.width}×{clip.height}; "
+                f"in the first episode it is {width}×{height}.",
+                "Export them separately, or drop the camera in the recipe.",
+            )
+        if camera.name not in self._videos:
+            feature["info"] = self._video_info(clip)
+            paths = self._paths(layout.VIDEO_V3, layout.VIDEO_V2, camera.name)
+            self._videos[camera.name] = VideoFiles(
+                paths, self._sizes.video_mb * _MEGABYTE, self._fps
+            )
+            self._open_files.callback(self._videos[camera.name].close)
+        number, first = self._videos[camera.name].add(clip, new_file=self._begins_file)
+        if clip.source.path.parent == self._scratch:
+            clip.source.path.unlink()
+        place = {
+            **pointer(number),
+            "from_timestamp": first / self._fps,
+            "to_timestamp": (first + len(camera)) / self._fps,
+        }
+        return {f"videos/{camera.name}/{key}": value for key, value in place.items()}
+
+    def _video_info(self, clip: Clip) -> dict[str, Any]:
+        return {
+            "video.height": clip.height,
+            "video.width": clip.width,
+            "video.codec": clip.codec,
+            "video.pix_fmt": clip.pixel_format,
+            "video.is_depth_map": False,
+            "video.fps": self._fps,
+            "video.channels": 3,
+            "has_audio": False,
+        }
+
+    def _summarise_camera(self, camera: Camera, trains: bool) -> Summary:
+        places = np.unique(np.linspace(0, len(camera) - 1, _SAMPLED_PICTURES).astype(int)).tolist()
+        counts = histogram(p for at in places for p in islice(camera.frames.rgb(at, at + 1), 1))
+        if trains:
+            self._totals.add_pictures(camera.name, counts, len(places), len(camera))
+        return summarise_pictures(counts, len(places))
+
+    def _list(
+        self, row: dict[str, Any], places: dict[str, Any], summaries: dict[str, Summary]
+    ) -> None:
+        if self._shares_files:
+            flat = {
+                f"stats/{name}/{statistic}": value
+                for name, summary in summaries.items()
+                for statistic, value in summary.items()
+            }
+            self._episodes.add(row | places | flat, new_file=self._begins_file)
+        else:
+            append_line(self._root / layout.EPISODES_V2, row)
+            line = {"episode_index": row["episode_index"], "stats": summaries}
+            append_line(self._root / layout.EPISODE_STATISTICS_V2, line)
+
+    def _add_record(self, episode: Episode) -> None:
+        index = self.written.episodes
+        append_line(self._root / layout.RECORDS, {"episode_index": index, **describe(episode)})
+        if (times_ns := measured_times(episode)) is not None:
+            rows = np.arange(len(times_ns), dtype=np.int64)
+            columns = {"episode_index": np.full_like(rows, index), "frame_index": rows}
+            self._times.add(pa.table({**columns, "time_ns": times_ns}))
+
+    def _split_ranges(self) -> dict[str, str]:
+        ranges = {}
+        splits = np.array(self._splits)
+        for name in dict.fromkeys(self._splits):
+            members = np.flatnonzero(splits == name)
+            if members[-1] - members[0] + 1 != len(members):
+                self.written.note(
+                    "The splits are interleaved, so meta/info.json cannot list them as ranges."
+                )
+                return {}
+            ranges[name] = f"{members[0]}:{members[-1] + 1}"
+        return ranges
+
+    def _info(self) -> dict[str, Any]:
+        episodes, shared = self.written.episodes, self._shares_files
+        sizes = {
+            "data_files_size_in_mb": max(1, round(self._sizes.data_mb)),
+            "video_files_size_in_mb": max(1, round(self._sizes.video_mb)),
+        }
+        counts = {
+            "total_videos": episodes * len(self._videos),
+            "total_chunks": -(-episodes // layout.FILES_PER_CHUNK),
+        }
+        video_path = layout.VIDEO_V3 if shared else layout.VIDEO_V2
+        return {
+            "codebase_version": self._version,
+            "robot_type": (min(self._robots) or None) if len(self._robots) == 1 else None,
+            "total_episodes": episodes,
+            "total_frames": self.written.steps,
+            "total_tasks": len(self._tasks),
+            "chunks_size": layout.FILES_PER_CHUNK,
+            **(sizes if shared else counts),
+            "fps": self._fps,
+            "splits": self._split_ranges(),
+            "data_path": layout.DATA_V3 if shared else layout.DATA_V2,
+            "video_path": video_path if self._videos else None,
+            "features": self._features,
+        }
+
+
+def _own_codec(camera: Camera) -> str:
+    video = video_range(camera.frames)
+    codec = video_index(video.path).codec if video else None
+    return codec if codec in CODECS else "h264"

@@ -1,0 +1,133 @@
+"""The numbered Parquet and MP4 files of an export, each begun when the last is full."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recoup.formats.encode import Clip, ClipWriter
+from recoup.formats.lerobot.layout import FILES_PER_CHUNK
+
+_EPISODE_ROWS_AT_ONCE = 1000
+
+
+def pointer(number: int) -> dict[str, int]:
+    """How v3.0 names the file with this number."""
+    return {"chunk_index": number // FILES_PER_CHUNK, "file_index": number % FILES_PER_CHUNK}
+
+
+class TableFiles:
+    """Parquet files with one row group for each table added."""
+
+    def __init__(self, path_of: Callable[[int], Path], limit_bytes: float) -> None:
+        self._path_of = path_of
+        self._limit_bytes = limit_bytes
+        self._writer: pq.ParquetWriter | None = None
+        self._size_bytes = 0
+        self.number = -1
+
+    def add(self, table: pa.Table, *, new_file: bool = False) -> int:
+        """Write `table`, and return the number of its file."""
+        if self._writer is None or new_file or self._size_bytes + table.nbytes > self._limit_bytes:
+            self.close()
+            self.number += 1
+            path = self._path_of(self.number)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer, self._size_bytes = pq.ParquetWriter(path, table.schema), 0
+        self._writer.write_table(table, row_group_size=len(table))
+        self._size_bytes += table.nbytes
+        return self.number
+
+    def close(self) -> None:
+        """Finish the open file."""
+        if self._writer is not None:
+            self._writer.close()
+
+
+class VideoFiles:
+    """One camera's MP4 files. A clip that needs another decoder set-up also begins a file."""
+
+    def __init__(self, path_of: Callable[[int], Path], limit_bytes: float, fps: float) -> None:
+        self._path_of = path_of
+        self._limit_bytes = limit_bytes
+        self._fps = fps
+        self._writer: ClipWriter | None = None
+        self._number = -1
+
+    def add(self, clip: Clip, *, new_file: bool = False) -> tuple[int, int]:
+        """Write `clip`, and return the number of its file and its first frame's position."""
+        writer = self._writer
+        if (
+            not writer
+            or new_file
+            or writer.size_bytes >= self._limit_bytes
+            or not writer.accepts(clip)
+        ):
+            self.close()
+            self._number += 1
+            writer = self._writer = ClipWriter(self._path_of(self._number), clip, self._fps)
+        first = writer.frames
+        writer.append(clip)
+        return self._number, first
+
+    def close(self) -> None:
+        """Finish the open file."""
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+
+
+class EpisodeFiles:
+    """The v3.0 table of episodes, in which each row also names its own file."""
+
+    def __init__(self, path_of: Callable[[int], Path]) -> None:
+        self._path_of = path_of
+        self._rows: list[dict[str, Any]] = []
+        self._number = 0
+
+    def add(self, row: Mapping[str, Any], *, new_file: bool = False) -> None:
+        """Add one episode's row."""
+        if new_file or len(self._rows) == _EPISODE_ROWS_AT_ONCE:
+            self.close()
+        own = {f"meta/episodes/{key}": value for key, value in pointer(self._number).items()}
+        self._rows.append({**row, **own})
+
+    def close(self) -> None:
+        """Write the rows that are waiting."""
+        if self._rows:
+            path = self._path_of(self._number)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(pa.Table.from_pylist(self._rows), path)
+            self._rows, self._number = [], self._number + 1
+
+
+def write_json(path: Path, data: Any) -> None:
+    """Write a JSON file that any locale's default encoding can read."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(data, indent=4, allow_nan=False) + "\n", encoding="ascii")
+
+
+def append_line(path: Path, data: Any) -> None:
+    """Add one line to a JSON Lines file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="ascii") as file:
+        file.write(json.dumps(data, allow_nan=False) + "\n")
+
+
+def write_task_table(path: Path, tasks: Mapping[str, int]) -> None:
+    """Write v3.0's tasks. LeRobot finds the text only as the index of a pandas frame."""
+    columns = [("task_index", "int64", "int64"), ("task", "unicode", "object")]
+    pandas = {
+        "index_columns": ["task"],
+        "column_indexes": [],
+        "columns": [
+            {"name": n, "field_name": n, "pandas_type": p, "numpy_type": t, "metadata": None}
+            for n, p, t in columns
+        ],
+        "pandas_version": "2.2.3",
+    }
+    table = pa.table({"task_index": list(tasks.values()), "task": list(tasks)})
+    pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), path)

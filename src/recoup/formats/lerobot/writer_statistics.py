@@ -1,0 +1,103 @@
+"""Statistics for an export: exact over all training frames, without holding them in memory."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recoup.formats.lerobot.layout import QUANTILES
+from recoup.model.stream import Floats, Picture
+
+Summary = dict[str, list[Any]]
+
+_BLOCK_BYTES = 64 * 2**20
+_LEVELS = np.arange(256) / 255
+
+
+def summarise(values: NDArray[Any]) -> Summary:
+    """LeRobot's statistics of (rows, columns), over the finite values of each column."""
+    return _named(_describe(values.astype(np.float64)), len(values))
+
+
+def histogram(pictures: Iterable[Picture]) -> NDArray[np.int64]:
+    """How often each level occurs in each colour, (3, 256), on a coarse grid of pixels."""
+    counts = np.zeros((3, 256), dtype=np.int64)
+    for picture in pictures:
+        step = max(1, max(picture.shape) // 150)
+        for colour in range(3):
+            counts[colour] += np.bincount(picture[::step, ::step, colour].ravel(), minlength=256)
+    return counts
+
+
+def summarise_pictures(counts: NDArray[Any], pictures: int) -> Summary:
+    """LeRobot's statistics of a camera: (3, 1, 1) each, from 0 to 1."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    mean = shares @ _LEVELS
+    below = shares.cumsum(axis=1)
+    rows = [
+        _LEVELS[(counts > 0).argmax(axis=1)],
+        _LEVELS[255 - (counts[:, ::-1] > 0).argmax(axis=1)],
+        mean,
+        np.sqrt(np.maximum(shares @ _LEVELS**2 - mean**2, 0)),
+        *(_LEVELS[(below >= share).argmax(axis=1)] for share in QUANTILES.values()),
+    ]
+    return _named(np.array(rows)[..., None, None], pictures)
+
+
+class Totals:
+    """Every training frame's values, spilt to files in `folder` until they are summarised."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._spilt: dict[str, tuple[Path, int]] = {}
+        self._levels: dict[str, tuple[Floats, int]] = {}
+
+    def add(self, name: str, values: NDArray[Any]) -> None:
+        """Count an episode's (rows, columns)."""
+        fresh = (self._folder / f"values-{len(self._spilt)}", values.shape[1])
+        with self._spilt.setdefault(name, fresh)[0].open("ab") as file:
+            file.write(values.astype(np.float64).tobytes())
+
+    def add_pictures(self, name: str, counts: NDArray[np.int64], sampled: int, rows: int) -> None:
+        """Count the `histogram` of `sampled` pictures, which stand for an episode of `rows`."""
+        total, pictures = self._levels.get(name, (np.zeros((3, 256)), 0))
+        self._levels[name] = (total + counts * (rows / sampled), pictures + sampled)
+
+    def summaries(self) -> dict[str, Summary]:
+        """The statistics of everything added, a few columns at a time."""
+        found = {name: summarise_pictures(*levels) for name, levels in self._levels.items()}
+        for name, (path, width) in self._spilt.items():
+            rows = path.stat().st_size // (8 * width)
+            step = max(1, _BLOCK_BYTES // (8 * rows))
+            parts = [
+                _describe(_columns(path, width, slice(first, first + step)))
+                for first in range(0, width, step)
+            ]
+            found[name] = _named(np.hstack(parts), rows)
+        return found
+
+
+def _columns(path: Path, width: int, wanted: slice) -> Floats:
+    parts = []
+    block = max(1, _BLOCK_BYTES // (32 * width)) * width * 8
+    with path.open("rb") as file:
+        while raw := file.read(block):
+            parts.append(np.frombuffer(raw, np.float64).reshape(-1, width)[:, wanted].copy())
+    return np.concatenate(parts)
+
+
+def _describe(values: Floats) -> Floats:
+    """One row per statistic. A column without a finite value gives zeros."""
+    finite = np.isfinite(values)
+    if not finite.all():
+        columns = (column[ok] for column, ok in zip(values.T, finite.T, strict=True))
+        return np.hstack([_describe(c[:, None] if c.size else np.zeros((1, 1))) for c in columns])
+    spread = [values.min(axis=0), values.max(axis=0), values.mean(axis=0), values.std(axis=0)]
+    return np.vstack([*spread, np.quantile(values, list(QUANTILES.values()), axis=0)])
+
+
+def _named(rows: Floats, count: int) -> Summary:
+    names = ("min", "max", "mean", "std", *QUANTILES)
+    return {**dict(zip(names, np.nan_to_num(rows).tolist(), strict=True)), "count": [count]}

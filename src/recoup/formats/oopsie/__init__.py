@@ -1,0 +1,1 @@
+"""Oopsie-Data episodes, read and written without importing its tools."""

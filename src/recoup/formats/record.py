@@ -1,0 +1,175 @@
+"""What recoup knows of an episode beyond its samples, as JSON that travels with an export."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from recoup.model.episode import Episode, Marker
+from recoup.model.finding import Finding
+from recoup.model.label import Assessment, Label
+from recoup.model.resolution import opinions, resolve
+from recoup.model.stream import Camera, Signal, Stream
+from recoup.model.vocabulary import LabelSource, Quantity, Role, Severity
+
+RECORD_SCHEMA = 1
+
+
+class _Stream(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    role: Role
+    quantity: Quantity = Quantity.UNKNOWN
+    unit: str | None = None
+    names: tuple[str, ...] = ()
+    grippers: tuple[int, ...] | None = None
+    viewpoint: str | None = None
+    fingerprint: str | None = None
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, populate_by_name=True)
+
+    schema_version: int = Field(alias="schema")
+    steps: int
+    id: str | None = None
+    derived_from: str | None = None
+    retry_of: str | None = None
+    task: str | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    labels: tuple[Label, ...] = ()
+    markers: tuple[Marker, ...] | None = None
+    streams: dict[str, _Stream] = Field(default_factory=dict)
+
+
+def describe(episode: Episode) -> dict[str, Any]:
+    """The record of an episode whose streams have the names under which they will be read."""
+    record = _Record(
+        schema=RECORD_SCHEMA,
+        steps=episode.steps,
+        id=episode.id,
+        derived_from=episode.derived_from,
+        retry_of=episode.retry_of,
+        task=episode.task,
+        metadata=dict(episode.metadata),
+        labels=episode.labels,
+        markers=episode.markers,
+        streams={name: _described(stream) for name, stream in episode.streams.items()},
+    )
+    plain: dict[str, Any] = json.loads(record.model_dump_json(exclude_defaults=True, by_alias=True))
+    return plain
+
+
+def restore(episode: Episode, text: str | bytes, *, keep: Sequence[Label] = ()) -> Episode:
+    """The episode as its record describes it, or with a warning if the record cannot be trusted.
+
+    The record's labels replace the reader's, which the exporter has already seen, except `keep`.
+    """
+    try:
+        data = json.loads(text)
+        if (schema := data["schema"]) > RECORD_SCHEMA:
+            return _ignored(episode, f"has schema {schema}, which needs a newer recoup")
+        record = _Record.model_validate(data)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return _ignored(episode, "is damaged")
+    if not _belongs(record, episode):
+        return _ignored(episode, "describes other rows, as after renumbering or editing")
+    return dataclasses.replace(
+        episode,
+        streams={
+            name: _restored(stream, record.streams[name]) if name in record.streams else stream
+            for name, stream in episode.streams.items()
+        },
+        task=episode.task or record.task,
+        metadata={**episode.metadata, **record.metadata},
+        labels=(*as_imported(record.labels), *keep),
+        markers=record.markers,
+        id=record.id,
+        derived_from=record.derived_from,
+        retry_of=record.retry_of,
+    )
+
+
+def as_imported(labels: Sequence[Label]) -> tuple[Label, ...]:
+    """Labels as a file hands them on: a person's become imports credited to a person.
+
+    That would set them level with the imports that they had overruled, so what was overruled
+    moves to `extra["overruled"]`.
+    """
+    people = [label for label in labels if label.source is LabelSource.PERSON]
+    if not people:
+        return tuple(labels)
+    decided = {name for label in opinions(people) for name in _said(label)}
+    outcome = resolve(labels).outcome
+    handed_on = []
+    for label in opinions(labels):
+        if label.source is LabelSource.PERSON:
+            label = label.model_copy(update={"source": LabelSource.IMPORT, "human": True})
+        elif label.source is LabelSource.IMPORT:
+            verdict = Label(author=label.author, source=label.source, outcome=outcome)
+            standing = _said(opinions([label, verdict])[0]).keys() - decided
+            label = _overruled(label, [name for name in _said(label) if name not in standing])
+        handed_on.append(label)
+    return tuple(handed_on)
+
+
+def _said(label: Label) -> Mapping[str, JsonValue]:
+    return label.model_dump(mode="json", include=set(Assessment.model_fields), exclude_none=True)
+
+
+def _overruled(label: Label, names: Sequence[str]) -> Label:
+    if not names:
+        return label
+    said = _said(label)
+    extra = {**label.extra, "overruled": {name: said[name] for name in names}}
+    return label.model_copy(update={**dict.fromkeys(names), "extra": extra})
+
+
+def _described(stream: Stream) -> _Stream:
+    if not isinstance(stream, Signal):
+        return _Stream(role=stream.role, viewpoint=getattr(stream, "viewpoint", None))
+    return _Stream(
+        role=stream.role,
+        quantity=stream.quantity,
+        unit=stream.unit,
+        names=stream.names,
+        grippers=stream.grippers,
+        fingerprint=stream.fingerprint() if stream.role in (Role.ACTION, Role.STATE) else None,
+    )
+
+
+def _restored(stream: Stream, said: _Stream) -> Stream:
+    if isinstance(stream, Camera):
+        return dataclasses.replace(stream, viewpoint=said.viewpoint)
+    if not isinstance(stream, Signal) or said.role is Role.CAMERA:
+        return stream
+    fits = all(0 <= column < stream.width for column in said.grippers or ())
+    return dataclasses.replace(
+        stream,
+        role=said.role,
+        quantity=said.quantity,
+        unit=said.unit,
+        names=said.names if len(said.names) == stream.width else stream.names,
+        grippers=said.grippers if fits else None,
+    )
+
+
+def _belongs(record: _Record, episode: Episode) -> bool:
+    """Whether an action or state stream is as recorded, or there is none left to compare."""
+    matches = [
+        signal.fingerprint() == said.fingerprint
+        for signal in episode.signals()
+        if (said := record.streams.get(signal.name)) and said.fingerprint
+    ]
+    return any(matches) if matches else episode.steps in (0, record.steps)
+
+
+def _ignored(episode: Episode, why: str) -> Episode:
+    finding = Finding(
+        code="label.invalid",
+        severity=Severity.WARN,
+        message=f"The labels and identity exported with it were not read: their record {why}.",
+    )
+    return dataclasses.replace(episode, findings=(*episode.findings, finding))

@@ -1,0 +1,194 @@
+"""What all writers share: one row per step on a regular grid, with labels moved onto it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from recoup.formats.encode import Clip, find_clip, frame_rate, write_video
+from recoup.formats.video import VideoFile
+from recoup.model.episode import Episode
+from recoup.model.errors import FrameError, ReleaseError
+from recoup.model.label import Interval, Intervention, Label
+from recoup.model.stream import Camera, Picture, Signal, Stream, Times
+from recoup.model.vocabulary import ClockKind, Quantity, Role
+
+Span = TypeVar("Span", Interval, Intervention)
+
+_ON_GRID_S = 1e-6
+
+
+@dataclass
+class Written:
+    """What an export holds. Videos are counted once per episode and camera.
+
+    `largest_shift_s` is the furthest that stamping a regular grid moved a row in time.
+    """
+
+    episodes: int = 0
+    steps: int = 0
+    copied_videos: int = 0
+    encoded_videos: int = 0
+    largest_shift_s: float = 0.0
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """Tell the user something, once."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def on_grid(episodes: Iterable[Episode], fps: float, written: Written) -> Iterator[Episode]:
+    """Check and count each episode, and give it with its labels in the grid's seconds."""
+    frame_rate(fps)
+    for episode in episodes:
+        reference = _reference(episode)
+        seconds = np.maximum.accumulate(episode.seconds(reference))
+        grid = np.arange(len(seconds) + 1) / fps
+        shift_s = float(np.abs(seconds - grid[:-1]).max())
+        if shift_s > _ON_GRID_S:
+            written.largest_shift_s = max(written.largest_shift_s, shift_s)
+            episode = _moved(episode, np.append(seconds, seconds[-1] + reference.period_s), grid)
+        yield episode
+        written.episodes += 1
+        written.steps += len(seconds)
+    if not written.episodes:
+        raise ReleaseError("There are no episodes to write.", "Select at least one.")
+
+
+def measured_times(episode: Episode) -> Times | None:
+    """When each row was really recorded, where a clock measured that."""
+    reference = _reference(episode)
+    return reference.times_ns if reference.clock.kind is ClockKind.MEASURED else None
+
+
+def with_streams(episode: Episode, streams: Iterable[tuple[str, Stream]]) -> Episode:
+    """The episode with these streams under these names."""
+    named: dict[str, Stream] = {}
+    for name, stream in streams:
+        if name in named:
+            raise ReleaseError(
+                f"Two streams of episode {episode.source.key} would both be called '{name}'.",
+                "Rename one of them in the recipe.",
+            )
+        named[name] = dataclasses.replace(stream, name=name)
+    return dataclasses.replace(episode, streams=named)
+
+
+def arm_and_grippers(episode: Episode, role: Role) -> list[Signal]:
+    """The first stream of a role, and the gripper stream that goes with it if it has none."""
+    first, *others = episode.signals(role) or [None]
+    if first is None:
+        return []
+    grippers = [s for s in others if s is not None and "grip" in s.name.lower()]
+    if first.grippers or "grip" in first.name.lower():
+        return [first]
+    # Sources that give a gripper's position and velocity too would otherwise command it twice.
+    grippers.sort(key=lambda signal: signal.quantity is Quantity.VELOCITY)
+    return [first, *(s for s in grippers if s.quantity is grippers[0].quantity)]
+
+
+def joined(signals: Sequence[Signal]) -> Signal:
+    """The columns of several signals side by side."""
+    if len(signals) == 1:
+        return signals[0]
+    names: list[str] = []
+    grippers: list[int] = []
+    for signal in signals:
+        whole = range(signal.width) if "grip" in signal.name.lower() else ()
+        grippers += [len(names) + column for column in signal.grippers or whole]
+        stem = signal.name.rpartition("/")[2]
+        names += signal.names or [f"{stem}_{column}" for column in range(signal.width)]
+    return dataclasses.replace(
+        signals[0],
+        values=np.hstack([signal.values for signal in signals]),
+        names=tuple(names),
+        grippers=tuple(grippers) or None,
+        declared_shape=None,
+    )
+
+
+def pictures(camera: Camera) -> Iterator[Picture]:
+    """Exactly one picture for each of the camera's times, all of one size."""
+    count, shape = 0, None
+    for picture in camera.frames.rgb(0, len(camera)):
+        if (shape := shape or picture.shape) != picture.shape:
+            raise FrameError(
+                f"Picture {count} of '{camera.name}' changes size.", "Leave the episode out."
+            )
+        count += 1
+        yield picture
+    if count < len(camera):
+        raise FrameError(
+            f"'{camera.name}' has {count:,} pictures for {len(camera):,} rows.",
+            "Leave the episode out, or trim it to the pictures that it has.",
+        )
+
+
+def clip_of(
+    camera: Camera,
+    scratch: Path,
+    written: Written,
+    *,
+    fps: float,
+    codec: str,
+    size: tuple[int, int] | None = None,
+) -> Clip:
+    """A camera's frames in `codec`: where they lie if they can be copied, else in `scratch`."""
+    clip = find_clip(camera.frames, len(camera))
+    if clip and clip.codec == codec and size in (None, (clip.height, clip.width)):
+        written.copied_videos += 1
+        return clip
+    scratch.unlink(missing_ok=True)
+    write_video(scratch, pictures(camera), fps=fps, codec=codec, size=size)
+    written.encoded_videos += 1
+    if (clip := find_clip(VideoFile(scratch), len(camera))) is None:
+        raise ReleaseError(
+            f"The {codec} encoder did not give back the frames of '{camera.name}'.",
+            "Choose another codec.",
+        )
+    return clip
+
+
+def _reference(episode: Episode) -> Stream:
+    if (reference := episode.reference) is None:
+        raise ReleaseError(f"Episode {episode.source.key} has no samples.", "Leave it out.")
+    for stream in episode.streams.values():
+        if len(stream) != len(reference):
+            raise ReleaseError(
+                f"In episode {episode.source.key}, '{stream.name}' has {len(stream):,} samples "
+                f"and '{reference.name}' has {len(reference):,}.",
+                "Resample the streams onto one grid first.",
+            )
+    return reference
+
+
+def _moved(episode: Episode, before: Sequence[float] | np.ndarray, after: np.ndarray) -> Episode:
+    def move(time_s: float) -> float:
+        return round(float(np.interp(time_s, before, after)), 9)
+
+    markers = episode.markers and tuple(
+        dataclasses.replace(marker, time_s=move(marker.time_s)) for marker in episode.markers
+    )
+    labels = tuple(_moved_label(label, move) for label in episode.labels)
+    return dataclasses.replace(episode, labels=labels, markers=markers)
+
+
+def _moved_label(label: Label, move: Callable[[float], float]) -> Label:
+    def spans(marked: tuple[Span, ...] | None) -> tuple[Span, ...] | None:
+        return marked and tuple(
+            span.model_copy(update={"start_s": start_s, "end_s": end_s})
+            for span in marked
+            if (start_s := move(span.start_s)) < (end_s := move(span.end_s))
+        )
+
+    return label.model_copy(
+        update={
+            "onset_s": None if label.onset_s is None else move(label.onset_s),
+            "intervals": spans(label.intervals),
+            "interventions": spans(label.interventions),
+        }
+    )
