@@ -1,0 +1,1 @@
+"""MCAP files, rosbag2 folders and ROS 1 bags."""

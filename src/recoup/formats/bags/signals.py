@@ -1,0 +1,218 @@
+"""From topics of numbers to signals: their names, roles, columns and times."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recoup.formats.bags import columns
+from recoup.formats.bags.clocks import Timeline
+from recoup.formats.bags.columns import Table
+from recoup.formats.bags.container import MAX_TIME_NS
+from recoup.formats.bags.described import stream_spec
+from recoup.formats.bags.roles import part_role, topic_role
+from recoup.formats.bags.topics import Part, Topic
+from recoup.model.contract import Contract, StreamSpec
+from recoup.model.finding import Finding
+from recoup.model.stream import NS, Clock, Signal
+from recoup.model.vocabulary import ClockKind, Quantity, Role, Severity
+
+_SPORADIC_NS = NS // 2
+_DENSER = 5
+_OBVIOUS = (".velocity", ".effort", ".fields")
+_ROLE_ORDER = tuple(Role)
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A signal that has no times yet. `stated` says that its role is not a guess."""
+
+    name: str
+    topic: Topic
+    table: Table
+    role: Role
+    quantity: Quantity
+    spec: StreamSpec
+    joints: bool
+    stated: bool
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """Actions come first, and among them the arm's joints, since the first counts the steps."""
+        width, moves = self.table.values.shape[1], self.quantity is not Quantity.POSITION
+        suffixed = self.name != self.topic.name
+        return (_ROLE_ORDER.index(self.role), suffixed, not self.joints, -width, moves, self.name)
+
+
+def drafts(topic: Topic, contract: Contract) -> Iterator[Draft | Finding]:
+    """A topic's signals, with findings about fields that are empty or out of shape."""
+    named = [topic.parts[key] for key in sorted(topic.parts) if topic.parts[key].by_name]
+    groups = columns.publishers(named)
+    main = topic_role(topic.channel, joints=bool(named))
+    spec = stream_spec(topic.channel)
+    main = (spec.role or main[0], spec.quantity or main[1])
+    if (asked := contract.streams.get(topic.name)) and asked.role:
+        main = (asked.role, main[1])
+    has_main = False
+    for key, part in sorted(topic.parts.items()):
+        role, quantity = part_role(key, main[0], has_main=has_main) if key else main
+        suffix, filled = f".{key}" if key else "", False
+        for label, table in _tables(part, groups):
+            name = f"{topic.name}{label}{suffix}"
+            if np.isnan(table.values).all():
+                continue
+            if key and part.by_name and table.names:
+                table = yield from _without_unfilled(name, table)
+            stated = contract.streams.get(name, StreamSpec()).role or (None if key else spec.role)
+            # Drivers that measure no velocity or effort often send zeros.
+            guess = Role.OTHER if key and has_main and not table.values.any() else role
+            own = StreamSpec(rate_hz=spec.rate_hz) if suffix or label else spec
+            filled = True
+            yield Draft(
+                name, topic, table, stated or guess, quantity, own, part.by_name, bool(stated)
+            )
+            if not label:
+                yield from _misshapen(name, part, table, stated or guess)
+        has_main |= filled and not key
+        if not filled and (part.layouts or key in ("", "velocity", "effort")):
+            yield _unavailable(topic.name + suffix, "is all NaN" if part.layouts else "is empty")
+
+
+def settle(found: Sequence[Draft], contract: Contract) -> list[Draft]:
+    """The drafts in order, with sporadic ones set aside and joints in one order throughout."""
+    busiest = max((len(draft.table.messages) for draft in found), default=0)
+    ranked = sorted(found, key=lambda draft: draft.rank)
+    first_state = next((draft for draft in ranked if draft.role is Role.STATE), None)
+    ranked = [
+        replace(draft, role=Role.OTHER)
+        if not (draft.stated or (first_state and draft.topic is first_state.topic))
+        and _is_sporadic(draft, busiest)
+        else draft
+        for draft in ranked
+    ]
+    ranked.sort(key=lambda draft: draft.rank)
+    asked = {name: spec.names for name, spec in contract.streams.items() if spec.names}
+    lists = [*asked.values(), *(draft.table.names for draft in ranked if draft.joints)]
+    order = tuple(dict.fromkeys(name for names in lists for name in names))
+    return [_in_order(draft, asked.get(draft.name, ()), order) for draft in ranked]
+
+
+def signal(draft: Draft, line: Timeline) -> Signal:
+    """The finished stream. The points of planned trajectories get the times that they were due."""
+    arrival = np.empty(len(line.order), np.int64)
+    arrival[line.order] = np.arange(len(arrival))
+    table = draft.table.rows(np.argsort(arrival[draft.table.messages], kind="stable"))
+    planned = bool(table.ahead_ns.any())
+    if planned:
+        table = _not_superseded(table, line)
+    spec, width = draft.spec, table.values.shape[1]
+    names = table.names or (spec.names if spec.names and len(spec.names) == width else ())
+    grippers = [c for c in range(width) if {c, *names[c : c + 1]} & set(spec.grippers or ())]
+    return Signal(
+        name=draft.name,
+        role=draft.role,
+        times_ns=np.minimum(line.times_ns[table.messages] + table.ahead_ns, MAX_TIME_NS),
+        clock=Clock(
+            ClockKind.NOMINAL if planned else ClockKind.MEASURED, line.domain, spec.rate_hz
+        ),
+        received_ns=line.log_ns[table.messages] if line.received and not planned else None,
+        values=table.values,
+        names=names,
+        quantity=draft.quantity,
+        unit=spec.unit,
+        grippers=None if spec.grippers is None else tuple(grippers),
+    )
+
+
+def roles_said(found: Sequence[Draft]) -> Mapping[Role, list[str]]:
+    """The streams whose roles were inferred, without the obvious velocities and efforts."""
+    guessed: dict[Role, list[str]] = {}
+    for draft in found:
+        obvious = draft.name.endswith(_OBVIOUS) and draft.role is not Role.ACTION
+        if not (draft.stated or obvious):
+            guessed.setdefault(draft.role, []).append(draft.name)
+    return guessed
+
+
+def _tables(part: Part, groups: Sequence[tuple[str, ...]]) -> Iterator[tuple[str, Table]]:
+    """The largest publisher's table has no label; the others are labelled by a joint."""
+    if not columns.named_layouts(part):
+        tables = {"": columns.by_position(part)}
+    elif part.by_name and len(groups) > 1:
+        tables = {
+            f"[{min(group)}]" if number else "": columns.by_name(part, group)
+            for number, group in enumerate(groups)
+        }
+    else:
+        tables = {"": columns.by_name(part)}
+    return ((label, table) for label, table in tables.items() if table is not None)
+
+
+def _without_unfilled(name: str, table: Table) -> Generator[Finding, None, Table]:
+    unfilled = np.isnan(table.values).all(axis=0)
+    if not unfilled.any():
+        return table
+    names = tuple(np.array(table.names)[unfilled].tolist())
+    yield _unavailable(name, f"is all NaN for {', '.join(names)}", names)
+    return table.columns(np.flatnonzero(~unfilled).tolist())
+
+
+def _unavailable(name: str, why: str, names: tuple[str, ...] = ()) -> Finding:
+    return Finding(
+        code="stream.unavailable",
+        severity=Severity.INFO,
+        stream=name,
+        columns=names,
+        message=f"{name} {why}, so it was left out.",
+    )
+
+
+def _misshapen(name: str, part: Part, table: Table, role: Role) -> Iterator[Finding]:
+    unnamed = sum(len(rows.messages) for rows in part.layouts.values() if not rows.names)
+    severity, width = Severity.FAIL, table.values.shape[1]
+    if table.names and unnamed:
+        count, what = unnamed, "do not have one name for each value, and were left out"
+    elif table.ragged:
+        count, what = table.ragged, f"do not have the usual {width} values"
+    elif part.misnamed:
+        count, what = part.misnamed, "do not have one name for each value, and were read in order"
+        severity = Severity.WARN
+    else:
+        return
+    if role is not Role.OTHER:
+        yield Finding(
+            code="stream.shape",
+            severity=severity if role in (Role.ACTION, Role.STATE) else Severity.WARN,
+            stream=name,
+            value=count,
+            unit="messages",
+            message=f"{count:,} of the messages of {name} {what}.",
+        )
+
+
+def _is_sporadic(draft: Draft, busiest: int) -> bool:
+    """Whether it is published when something happens, and so has no rate to keep."""
+    messages = np.unique(draft.table.messages)
+    if len(messages) * _DENSER > busiest or draft.table.ahead_ns.any():
+        return False
+    steps = np.diff(np.sort(np.asarray(draft.topic.log_ns)[messages]))
+    return len(steps) < 2 or bool(np.quantile(steps, 0.75) > _SPORADIC_NS)
+
+
+def _in_order(draft: Draft, asked: Sequence[str], order: Sequence[str]) -> Draft:
+    names = draft.table.names
+    if not (draft.joints and names):
+        return draft
+    key = (asked if set(asked) == set(names) else order).index
+    chosen = sorted(range(len(names)), key=lambda column: key(names[column]))
+    return replace(draft, table=draft.table.columns(chosen))
+
+
+def _not_superseded(table: Table, line: Timeline) -> Table:
+    """A new trajectory replaces what was still to come of the ones before it."""
+    due_ns = line.times_ns[table.messages] + table.ahead_ns
+    begins = np.flatnonzero(np.diff(table.messages, prepend=-1))
+    sent_ns = line.times_ns[table.messages[begins]]
+    replaced_ns = np.append(np.minimum.accumulate(sent_ns[::-1])[::-1][1:], np.iinfo(np.int64).max)
+    rows = np.flatnonzero(due_ns < np.repeat(replaced_ns, np.diff(begins, append=len(due_ns))))
+    return table.rows(rows)
