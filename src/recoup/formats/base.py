@@ -15,6 +15,7 @@ from recoup.model.errors import ContractError, SourceError
 from recoup.model.finding import Finding
 from recoup.model.settings import parse_settings
 from recoup.model.stream import Floats
+from recoup.model.vocabulary import Severity
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -41,6 +42,8 @@ class Dataset:
 
     `files` are those that all episodes need, such as metadata. A copy of `files` and one entry's
     `files`, at the same paths under another root, must give the same episode under the same key.
+
+    A dataset without entries may have a `refusal`: the error to give if nothing else can be read.
     """
 
     format: str
@@ -50,6 +53,19 @@ class Dataset:
     findings: tuple[Finding, ...] = ()
     assumptions: tuple[str, ...] = ()
     statistics: StoredStatistics = field(default_factory=dict)
+    refusal: SourceError | None = None
+
+
+def skipped(names: Iterable[str], why: str, severity: Severity = Severity.WARN) -> Finding:
+    """The finding that some files were not read, so that none goes missing in silence."""
+    listed = list(names)
+    more = f" and {len(listed) - 3:,} more" if len(listed) > 3 else ""
+    return Finding(
+        code="dataset.skipped",
+        severity=severity,
+        message=f"Not read: {', '.join(listed[:3])}{more} ({why.rstrip('.')}).",
+        value=len(listed),
+    )
 
 
 @dataclass(frozen=True)
@@ -83,6 +99,11 @@ class Scope:
                 "contract.",
             )
         return folded
+
+    def key(self, path: Path) -> str:
+        """A path from the root, as text that is the same on every system."""
+        written = os.path.relpath(path, self.root).replace(os.sep, "/")
+        return os.fsencode(written).decode("utf-8", errors="backslashreplace")
 
     def settings(self, section: str, model: type[M]) -> M:
         """A reader's own table of the contract, `[source.<section>]`."""

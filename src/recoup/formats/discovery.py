@@ -1,16 +1,21 @@
-"""From a path to datasets: which readers exist, and which of them claims each file."""
+"""From a path to datasets: which readers exist, and what they make of the files there."""
 
+import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from recoup.formats.base import Dataset, Reader, Scope
+from recoup.formats.base import Dataset, Reader, Scope, skipped
+from recoup.formats.naming import natural_order as natural_order
+from recoup.formats.search import search
 from recoup.model.contract import Contract
-from recoup.model.errors import ContractError, SourceError, suggest
-from recoup.model.limits import MAX_EPISODES, MAX_FILES, within_limit
+from recoup.model.errors import ContractError, RecoupError, SourceError, suggest
+from recoup.model.finding import Finding
+from recoup.model.limits import MAX_EPISODES, within_limit
+from recoup.model.vocabulary import Severity
 from recoup.runtime.files import PathLike
 
 ENTRY_POINT_GROUP = "recoup.readers"
@@ -28,7 +33,8 @@ _BUILT_IN = (
     "recoup.formats.rlds.reader:RldsReader",
     "recoup.formats.tables.reader:TableReader",
 )
-_NEVER_DATA = {"__MACOSX", "__pycache__", "node_modules", "$RECYCLE.BIN"}
+_PARTS = ("data", "meta", "videos", "images", "recordings")
+_DEEPEST_PART = 5
 
 
 @cache
@@ -38,7 +44,10 @@ def readers() -> tuple[Reader, ...]:
     built_in = [EntryPoint(target, target, ENTRY_POINT_GROUP) for target in _BUILT_IN]
     for point in (*entry_points(group=ENTRY_POINT_GROUP), *built_in):
         try:
-            found.append(point.load()())
+            reader = point.load()()
+            if not isinstance(reader, Reader) or not getattr(reader, "name", ""):
+                raise TypeError("it is not a subclass of recoup.Reader with a name")
+            found.append(reader)
         except Exception as error:
             if point in built_in:  # TEMPORARY until every built-in reader exists
                 continue
@@ -62,30 +71,90 @@ def open_datasets(
         also = (*also, start.resolve())
     scope = Scope(start if start.is_dir() else start.parent, contract, tuple(also))
     _check_source_settings(scope)
-    claimed: dict[Reader, list[Path]] = {}
-    for reader, found in _claims(start, scope):
-        claimed.setdefault(reader, []).append(found)
-    if not claimed:
-        raise _nothing_readable(start)
+    found = search(start, scope, readers())
+    if all(reader.name == "table" for reader in found.claimed):
+        _refuse_part_of_a_dataset(start, contract, tables=bool(found.claimed))
+    if not found.claimed:
+        raise _nothing_readable(start, found.findings)
     datasets = [
-        dataset for reader, paths in claimed.items() for dataset in reader.open(paths, scope)
+        dataset
+        for reader, paths in found.claimed.items()
+        for dataset in _open_what_opens(reader, paths, scope)
     ]
     total = sum(len(dataset.entries) for dataset in datasets)
     within_limit(total, MAX_EPISODES, f"episodes in {start}", "Work on one part at a time.")
     if not total:
-        said = next((f.message for dataset in datasets for f in dataset.findings), "")
-        kind = f"is a {datasets[0].format} dataset with" if datasets else "has"
-        raise SourceError(
-            f"{start} {kind} no episodes. {said}".strip(),
-            "Record some, or check that the copy or download finished.",
+        raise _no_episodes(start, datasets, found.findings)
+    first, *others = (dataset for dataset in datasets if dataset.entries)
+    unread = [note for d in datasets if not d.entries for note in _why_empty(d, scope)]
+    return [replace(first, findings=(*first.findings, *unread, *found.findings)), *others]
+
+
+def _open_what_opens(reader: Reader, paths: list[Path], scope: Scope) -> Iterator[Dataset]:
+    """A reader's datasets. If it raises, the paths at fault are found and the rest are read."""
+    if isinstance(opened := _attempt(reader, paths, scope), list):
+        yield from opened
+        return
+    if len(paths) > 1:
+        for half in (paths[: len(paths) // 2], paths[len(paths) // 2 :]):
+            yield from _open_what_opens(reader, half, scope)
+        return
+    finding = skipped([scope.key(paths[0])], str(opened), Severity.FAIL)
+    yield Dataset(
+        format=reader.name, root=paths[0], entries=(), findings=(finding,), refusal=opened
+    )
+
+
+def _attempt(reader: Reader, paths: list[Path], scope: Scope) -> list[Dataset] | SourceError:
+    try:
+        return list(reader.open(paths, scope))
+    except SourceError as error:
+        return error
+    except RecoupError:
+        raise
+    except Exception as error:
+        failure = SourceError(
+            f"The {reader.name} reader failed on {paths[0].name}: {type(error).__name__}: {error}.",
+            "Check that it is whole and may be read.",
         )
-    return datasets
+        failure.__cause__ = error
+        return failure
 
 
-def natural_order(path: PathLike) -> list[tuple[int, str]]:
-    """A sort key that puts `bag_10` after `bag_9`."""
-    parts = re.split(r"([0-9]+)", os.fspath(path))
-    return [(int(part), part) if i % 2 else (-1, part) for i, part in enumerate(parts)]
+def _why_empty(dataset: Dataset, scope: Scope) -> tuple[Finding, ...]:
+    if any(finding.code == "dataset.skipped" for finding in dataset.findings):
+        return dataset.findings
+    said = "".join(f": {finding.message}" for finding in dataset.findings[:1])
+    severity = max((f.severity for f in dataset.findings), key=lambda s: s.rank, default=None)
+    why = f"a {dataset.format} dataset with no episodes{said}"
+    level = Severity.FAIL if severity is Severity.FAIL else Severity.WARN
+    return (skipped([scope.key(dataset.root)], why, level),)
+
+
+def _no_episodes(start: Path, datasets: list[Dataset], unread: Sequence[Finding]) -> SourceError:
+    refusal = next((dataset.refusal for dataset in datasets if dataset.refusal), None)
+    if refusal and (datasets[0].refusal or datasets[0].format == "table"):
+        return refusal
+    said = next((f.message for dataset in datasets for f in (*dataset.findings, *unread)), "")
+    kind = f"is a {datasets[0].format} dataset with" if datasets else "has"
+    return SourceError(
+        f"{start} {kind} no episodes. {said}".strip(),
+        "Record some, or check that the copy or download finished.",
+    )
+
+
+def _refuse_part_of_a_dataset(start: Path, contract: Contract, *, tables: bool) -> None:
+    """A dataset's `data/` would otherwise be read as bare tables, without its videos."""
+    for folder in start.parents[:_DEEPEST_PART]:
+        part = start.relative_to(folder).parts[0]
+        if part in _PARTS or (part.endswith(".json") and not tables):
+            with contextlib.suppress(OSError):
+                scope = Scope(folder, contract)
+                if reader := next((r for r in readers() if r.claims(folder, scope)), None):
+                    raise SourceError(
+                        f"{start} is only a part of a {reader.name} dataset.",
+                        f"Give the dataset's own folder: {folder}",
+                    )
 
 
 def _locate(path: PathLike) -> Path:
@@ -123,40 +192,17 @@ def _check_source_settings(scope: Scope) -> None:
             )
 
 
-def _claims(start: Path, scope: Scope) -> Iterator[tuple[Reader, Path]]:
-    pending, entered, seen = [start], set[Path](), 0
-    while pending:
-        path = pending.pop()
-        is_folder = path.is_dir()
-        if not (is_folder or path.is_file()) or (path != start and not scope.holds(path)):
-            continue
-        if reader := next((r for r in readers() if r.claims(path, scope)), None):
-            yield reader, path
-        elif is_folder and path.resolve() not in entered:
-            entered.add(path.resolve())
-            children = _children(path, required=path == start)
-            seen += len(children)
-            within_limit(seen, MAX_FILES, f"files under {start}", "Give the dataset's own folder.")
-            pending.extend(sorted(children, key=natural_order, reverse=True))
-
-
-def _children(folder: Path, *, required: bool) -> list[Path]:
-    try:
-        found = list(folder.iterdir())
-    except OSError as error:
-        if required:
-            raise SourceError(
-                f"Cannot list {folder}: {error.strerror}.", "Check its permissions."
-            ) from None
-        return []
-    return [path for path in found if path.name[0] != "." and path.name not in _NEVER_DATA]
-
-
-def _nothing_readable(start: Path) -> SourceError:
+def _nothing_readable(start: Path, unread: Sequence[Finding]) -> SourceError:
+    if unread:
+        return SourceError(f"Nothing in {start} could be read.", unread[0].message)
     if start.is_dir() and not any(start.iterdir()):
         return SourceError(f"{start} is empty.", "Give the folder that holds the recordings.")
-    return SourceError(
-        f"{start} is in no format that recoup knows.",
+    remedy = (
         f"It reads {', '.join(reader.name for reader in readers())}; "
-        "give the folder that holds the whole dataset.",
+        "give the folder that holds the whole dataset."
     )
+    if start.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".zst", ".7z", ".rar", ".xz"):
+        remedy = "Unpack it, and give the folder."
+    elif start.suffix.lower() in (".npz", ".npy", ".pkl", ".pt", ".mat"):
+        remedy = "Load it in Python, and pass the arrays to recoup.episode_from_arrays()."
+    return SourceError(f"{start} is in no format that recoup knows.", remedy)

@@ -1,11 +1,12 @@
 """What a stream's name says about it, for formats that carry nothing but names."""
 
+import os
 import re
 import unicodedata
 
 from recoup.model.vocabulary import Quantity, Role
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 
 TASK_NAMES = (
     "task",
@@ -41,7 +42,19 @@ _CARRIED = frozenset({"wrist", "hand", "gripper", "eih", "ego"})
 
 def words(name: str) -> list[str]:
     """The lower-case words and numbers of a name, whether it uses marks or camel case."""
-    return [word.lower() for word in _WORD.findall(unicodedata.normalize("NFKC", name))]
+    return [word.lower() for word in WORD.findall(unicodedata.normalize("NFKC", name))]
+
+
+def natural_order(path: str | os.PathLike[str]) -> list[tuple[int, str]]:
+    """A sort key that puts `bag_10` after `bag_9`."""
+    parts = re.split(r"([0-9]{1,100})", os.fspath(path))
+    return [(int(part), part) if i % 2 else (-1, part) for i, part in enumerate(parts)]
+
+
+def number_in(name: str) -> int | None:
+    """The episode number in a name such as `demo_12`. A name with several numbers has none."""
+    found = re.findall(r"[0-9]+", name.rpartition("/")[2])
+    return int(found[0]) if len(found) == 1 and len(found[0]) < 16 else None
 
 
 def role_of(name: str, default: Role = Role.OTHER) -> Role:

@@ -27,6 +27,7 @@ READER_CODES = {
     "video.count": "Frame count differs from rows",
     "video.unreadable": "Video unreadable",
     "label.invalid": "Label unreadable",
+    "dataset.skipped": "Files not read",
     "dataset.metadata": "Metadata contradicts the data",
 }
 """The codes that readers may report, with their titles. Gates declare their own."""

@@ -1,0 +1,110 @@
+"""HDF5 datasets as an episode's streams."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recoup.formats.assembly import Assembly, Kind, kind_of, plain
+from recoup.formats.base import Scope
+from recoup.formats.blocks import Blocks, block_rows
+from recoup.formats.hdf5.file import Hdf5File, is_dataset
+from recoup.formats.naming import TASK_NAMES, role_of
+from recoup.formats.timebase import Timeline, time_names
+from recoup.model.errors import SourceError
+from recoup.model.vocabulary import Role
+
+
+def row_count(file: Hdf5File, *paths: str) -> int:
+    """The length of the first of these datasets that has one."""
+    for path in paths:
+        try:
+            node = file.get(path)
+        except (SourceError, OSError, KeyError):
+            continue
+        if is_dataset(node) and node.shape:
+            return int(node.shape[0])
+    return 0
+
+
+def read_values(episode: Assembly, file: Hdf5File, path: str) -> NDArray[Any]:
+    """A whole dataset, if it is within the limits."""
+    node = _dataset(file, path)
+    episode.reserve(path, node.shape or (1,), node.dtype.itemsize)
+    return np.asarray(node[()])
+
+
+def first_value(file: Hdf5File, path: str) -> Any:
+    """A dataset's only value, or its first, as a plain one."""
+    node = _dataset(file, path)
+    return plain(node[(0,) * len(node.shape)]) if node.size else None
+
+
+def set_times(
+    episode: Assembly,
+    file: Hdf5File,
+    paths: dict[str, str],
+    steps: int,
+    usual_hz: float,
+    stored_hz: Any = None,
+) -> str | None:
+    """Use the clock that a lab added among `paths` (by name), else a rate. Gives its name."""
+    chosen = episode.contract.timing.clock
+    for name in [chosen] if chosen and chosen in paths else time_names(paths)[:1]:
+        with episode.reading(name):
+            fits = row_count(file, paths[name]) == steps
+            if fits and episode.use_clock(name, read_values(episode, file, paths[name])):
+                return name
+    episode.use_rate(steps, usual_hz, stored_hz)
+    return None
+
+
+def add_dataset(
+    episode: Assembly,
+    file: Hdf5File,
+    name: str,
+    path: str,
+    role: Role | None = None,
+    *,
+    order: str = "rgb",
+    timeline: Timeline | None = None,
+    **details: Any,
+) -> None:
+    """Add a dataset as what it turns out to be: a signal, a camera, the task or metadata."""
+    with episode.reading(name, role or role_of(name)):
+        node = _dataset(file, path)
+        if node.shape is None:
+            return
+        kind: Kind = kind_of(name, node.shape, node.dtype) if node.shape else "text"
+        if node.shape and (role is Role.CAMERA or kind == "pictures"):
+            size = block_rows(node.shape, node.dtype.itemsize, (node.chunks or (1,))[0])
+            rows = Blocks(partial(_fetch, file.path, file.scope, path), range(len(node)), size)
+            episode.add_pictures(name, rows, node.shape, order=order, timeline=timeline)
+        elif kind == "signal":
+            values = read_values(episode, file, path)
+            if len(details.get("names", ())) != values.size // max(1, len(values)):
+                details.pop("names", None)
+                details.pop("grippers", None)
+            episode.add_signal(name, values, role, timeline=timeline, **details)
+        elif role in (Role.ACTION, Role.STATE) and kind == "text":
+            raise SourceError(f"'{path}' holds {'text' if node.shape else 'one value'}, not rows.")
+        elif kind == "text" and name.rpartition("/")[2] in TASK_NAMES:
+            episode.task = episode.task or str(first_value(file, path) or "")
+        elif kind == "text" and node.size == 1:
+            episode.describe({name: first_value(file, path)})
+        else:
+            episode.left_out.append(name)
+
+
+def _dataset(file: Hdf5File, path: str) -> Any:
+    node = file.get(path)
+    if not is_dataset(node):
+        raise SourceError(f"'{path}' is {'not there' if node is None else 'a group'}.")
+    return node
+
+
+def _fetch(path: Path, scope: Scope, name: str, start: int, stop: int) -> NDArray[Any]:
+    with Hdf5File(path, scope) as file:
+        return np.asarray(_dataset(file, name)[start:stop])

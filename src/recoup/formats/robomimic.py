@@ -1,0 +1,189 @@
+"""robomimic HDF5, and what MimicGen, LIBERO, RoboCasa and Isaac Lab write in its layout."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recoup.formats.assembly import Assembly, explain, guarded_entry, plain, unreadable_entry
+from recoup.formats.base import Dataset, Reader, Scope
+from recoup.formats.hdf5.file import SUFFIXES, Hdf5File, is_dataset
+from recoup.formats.hdf5.streams import add_dataset, row_count, set_times
+from recoup.formats.naming import natural_order, number_in, role_of
+from recoup.formats.outcomes import outcome_of
+from recoup.model.episode import Absent, Episode, Source
+from recoup.model.errors import SourceError
+from recoup.model.finding import Finding
+from recoup.model.limits import MAX_EPISODES, within_limit
+from recoup.model.vocabulary import Quantity, Role, Severity
+
+FORMAT = "robomimic"
+
+_USUAL_HZ = 20.0
+_DEMO = re.compile(r"demo_?[0-9]+")
+_SPLIT_OF_MASK = {"train": "train", "valid": "validation", "validation": "validation"}
+_SPLIT_OF_MASK |= {"val": "validation", "test": "test"}
+_DAMAGE = (SourceError, OSError, KeyError, RuntimeError, ValueError)
+
+
+class RobomimicReader(Reader):
+    """Files with `data/demo_N` groups."""
+
+    name = FORMAT
+
+    def claims(self, path: Path, scope: Scope) -> bool:
+        """See `Reader.claims`."""
+        if path.suffix.lower() not in SUFFIXES or not path.is_file():
+            return False
+        try:
+            with Hdf5File(path, scope) as file:
+                data = file.get("data")
+                if data is None or is_dataset(data):
+                    return False
+                return "env_args" in data.attrs or any(_DEMO.fullmatch(str(n)) for n in data)
+        except _DAMAGE:
+            return False
+
+    def open(self, paths: Sequence[Path], scope: Scope) -> Iterable[Dataset]:
+        """See `Reader.open`."""
+        for path in paths:
+            try:
+                with Hdf5File(path, scope) as file:
+                    dataset = _dataset(file)
+            except _DAMAGE as error:
+                message = f"{path.name} cannot be listed: {explain(error)}"
+                entry = unreadable_entry(Source(str(path), "all", FORMAT), [path], message)
+                dataset = Dataset(format=FORMAT, root=path.parent, entries=[entry])
+            yield dataset
+
+
+def _dataset(file: Hdf5File) -> Dataset:
+    demos = sorted(file.children("data"), key=natural_order)
+    within_limit(len(demos), MAX_EPISODES, f"demos in {file.path.name}", "Split the file.")
+    findings: list[Finding] = []
+    masks = _masks(file, set(demos), findings)
+    files, entries = file.files(), []
+    for demo in demos:
+        source = Source(str(file.path), demo, FORMAT, number_in(demo))
+        part = _Demo(file.path, file.scope, source, tuple(masks.get(demo, ())))
+        entries.append(guarded_entry(source, files, part.read))
+    near = all(path.is_relative_to(file.path.parent) for path in files)
+    root = file.path.parent if near else file.scope.root
+    return Dataset(format=FORMAT, root=root, entries=entries, findings=tuple(findings))
+
+
+def _masks(file: Hdf5File, demos: set[str], findings: list[Finding]) -> dict[str, list[str]]:
+    masks = defaultdict(list)
+    for mask in file.children("mask"):
+        try:
+            node = file.get(f"mask/{mask}")
+            within_limit(node.size, MAX_EPISODES, f"names in mask '{mask}'", "Rebuild the mask.")
+            listed = {str(plain(name)) for name in node[()]}
+        except (*_DAMAGE, AttributeError, TypeError):
+            findings.append(_contradiction(f"Mask '{mask}' is not a list of demos."))
+            continue
+        for demo in listed:
+            masks[demo].append(mask)
+        if lost := sorted(listed - demos, key=natural_order):
+            message = f"Mask '{mask}' lists {len(lost)} demos that are not there (first {lost[0]})."
+            findings.append(_contradiction(message))
+    if both := [demo for demo, among in masks.items() if len(_splits(among)) > 1]:
+        first = min(both, key=natural_order)
+        message = f"{len(both)} demos are in the masks of more than one split (first {first})."
+        findings.append(_contradiction(message))
+    return masks
+
+
+def _splits(masks: Iterable[str]) -> set[str]:
+    return {_SPLIT_OF_MASK[mask] for mask in masks if mask in _SPLIT_OF_MASK}
+
+
+def _contradiction(message: str) -> Finding:
+    return Finding(code="dataset.metadata", severity=Severity.WARN, message=message)
+
+
+@dataclass(frozen=True)
+class _Demo:
+    path: Path
+    scope: Scope
+    source: Source
+    masks: tuple[str, ...]
+
+    def read(self) -> Episode:
+        episode = Assembly(self.source, self.scope.contract)
+        group = f"data/{self.source.key}"
+        with Hdf5File(self.path, self.scope) as file:
+            shared, own = file.attributes("data"), file.attributes(group)
+            setup = _table(_table(shared.get("env_args")).get("env_kwargs"))
+            self._add_streams(episode, file, group, setup)
+        self._describe(episode, shared, own)
+        declared, steps = own.get("num_samples"), len(episode.timeline)
+        if isinstance(declared, int) and declared != steps:
+            message = f"num_samples says {declared}, but there are {steps} steps."
+            episode.report("dataset.metadata", message, Severity.WARN, value=steps, limit=declared)
+        if "recoup" not in own:
+            return episode.finish()
+        from recoup.formats.record import restore
+
+        return restore(episode.finish(), own["recoup"])
+
+    def _add_streams(
+        self, episode: Assembly, file: Hdf5File, group: str, setup: dict[str, Any]
+    ) -> None:
+        names = [n for n in file.walk(group) if not n.startswith(("next_obs/", "initial_state/"))]
+        paths = {n: f"{group}/{n}" for n in sorted(names, key=lambda name: name != "actions")}
+        steps = row_count(file, *paths.values())
+        clock = set_times(episode, file, paths, steps, _USUAL_HZ, setup.get("control_freq"))
+        relative = _table(setup.get("controller_configs")).get("control_delta") is True
+        for name, path in paths.items():
+            details = {"quantity": Quantity.DELTA} if name == "actions" and relative else {}
+            if name != clock:
+                spare = int(name.startswith("states"))
+                add_dataset(episode, file, name, path, _role(name), spare_rows=spare, **details)
+        if not any(name.partition("/")[0] == "actions" for name in names):
+            episode.absent["actions"] = Absent(Role.ACTION, "The demo has no 'actions'.")
+
+    def _describe(self, episode: Assembly, shared: dict[str, Any], own: dict[str, Any]) -> None:
+        environment = _table(shared.get("env_args"))
+        name = environment.get("env_name") or shared.get("env") or shared.get("env_name")
+        robots = _table(environment.get("env_kwargs")).get("robots")
+        apart = ("num_samples", "model_file", "ep_meta", "recoup", "init_state")
+        episode.describe({key: value for key, value in own.items() if key not in apart})
+        episode.describe(
+            {
+                "env_name": name,
+                "robot": " + ".join(map(str, robots)) if isinstance(robots, list) else robots,
+                "masks": list(self.masks) or None,
+                "split": min(splits) if len(splits := _splits(self.masks)) == 1 else None,
+            }
+        )
+        told = _table(own.get("ep_meta")).get("lang")
+        told = told or _table(shared.get("problem_info")).get("language_instruction")
+        episode.task = str(told or episode.task or name or "")
+        # `dones` and `rewards` say when the demo stops and how it scored, not how it ended.
+        if "recoup" not in own and (outcome := outcome_of("success", own.get("success"))):
+            episode.label(outcome, f"data/{self.source.key}@success")
+
+
+def _role(name: str) -> Role:
+    """Only `actions` drives the robot. `states` is the simulator's, and sines repeat an angle."""
+    top = name.partition("/")[0]
+    if top == "actions":
+        return Role.ACTION
+    if top == "rewards":
+        return Role.REWARD
+    role = role_of(name)
+    derived = name.endswith(("_cos", "_sin")) or "_to_" in name or role is Role.ACTION
+    return role if top == "obs" and not derived else Role.OTHER
+
+
+def _table(value: Any) -> dict[str, Any]:
+    """A table that may be stored as JSON text."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

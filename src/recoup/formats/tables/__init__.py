@@ -1,0 +1,1 @@
+"""Plain tables with a row per sample: CSV, TSV and Parquet."""

@@ -1,0 +1,149 @@
+"""An Arrow column as numbers, times or words."""
+
+import contextlib
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recoup.formats.outcomes import as_flag
+from recoup.formats.sheets.cells import (
+    CellError,
+    DecimalMark,
+    is_number,
+    parse_number,
+    parse_seconds,
+    shown_mark,
+)
+from recoup.model.errors import SourceError
+
+_VECTOR = re.compile(r"[(\[].*[)\]]", re.DOTALL)
+_SAMPLE = 200
+
+
+def is_text(column: Any) -> bool:
+    """Whether a column holds strings."""
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def is_binary(column: Any) -> bool:
+    """Whether a column holds bytes, such as encoded pictures."""
+    return bool(pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type))
+
+
+def is_scalar(column: Any) -> bool:
+    """Whether a column holds one number or flag per row, even if as text."""
+    if not is_text(column):
+        return _is_numeric(column.type)
+    said = _sample(column)
+    flags = all(as_flag(cell) is not None for cell in said)
+    return bool(said) and (flags or 2 * sum(map(is_number, said)) > len(said))
+
+
+def is_vector(column: Any) -> bool:
+    """Whether a column holds a list of numbers per row, even if printed as `[0.1, 0.2]`."""
+    if is_text(column):
+        said = _sample(column)[:5]
+        return bool(said) and all(_VECTOR.fullmatch(cell) and _printed(cell) for cell in said)
+    kind = column.type
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    return kind != column.type and _is_numeric(kind)
+
+
+def numbers(column: Any, decimal: DecimalMark | None = None) -> tuple[NDArray[Any], str | None]:
+    """One number per row, NaN where there is none, and what was wrong with the first bad cell."""
+    if not is_text(column):
+        exact = not column.null_count and not pa.types.is_decimal(column.type)
+        floating = pa.types.is_floating(column.type)
+        typed = column if exact or floating else column.cast(pa.float64(), safe=False)
+        return typed.to_numpy(), None
+    cells, problem = column.to_pylist(), None
+    distinct = dict.fromkeys(filter(None, cells))
+    mark = decimal or shown_mark(distinct)
+    parsed: dict[str | None, float] = {}
+    for cell in distinct:
+        try:
+            flag = None if is_number(cell) else as_flag(cell)
+            number = parse_number(cell, mark or ".") if flag is None else int(flag)
+            parsed[cell] = number if abs(number) < 2**63 else float(str(number))
+        except CellError as error:
+            problem = problem or str(error)
+    return np.array([parsed.get(cell, np.nan) for cell in cells]), problem
+
+
+def vectors(column: Any) -> NDArray[Any]:
+    """A row of numbers per row; NaN where there is none."""
+    if is_text(column):
+        rows = [cell and _printed(cell) for cell in column.to_pylist()]
+        column = pa.chunked_array([pa.array([row or None for row in rows], pa.list_(pa.float64()))])
+    flat, present = column.combine_chunks(), column.is_valid().to_numpy()
+    while hasattr(flat.type, "value_type"):
+        if len(widths := flat.value_lengths().drop_null().unique()) > 1:
+            low, high = min(widths.to_pylist()), max(widths.to_pylist())
+            raise SourceError(f"Its rows hold from {low} to {high} values.", "Make them equal.")
+        flat = flat.flatten()
+    if not present.any():
+        return np.full((len(column), 1), np.nan)
+    values = numbers(pa.chunked_array([flat]))[0].reshape(int(present.sum()), -1)
+    if present.all():
+        return values
+    whole = np.full((len(column), values.shape[1]), np.nan)
+    whole[present] = values
+    return whole
+
+
+def times(
+    column: Any, decimal: DecimalMark | None = None
+) -> tuple[NDArray[Any], str | None] | None:
+    """A column of times, and their unit if their type or spelling gives it. None if not times."""
+    kind = column.type
+    if is_text(column) and not is_scalar(column):
+        return _written_times(column, decimal)
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind) or pa.types.is_time64(kind):
+        return numbers(column.cast(pa.int64()))[0], str(kind.unit)
+    if is_scalar(column) and not pa.types.is_boolean(kind):
+        return numbers(column, decimal)[0], None
+    return None
+
+
+def distinct(column: Any) -> list[Any]:
+    """The different values that a column has, in order of appearance."""
+    if pa.types.is_null(column.type) or pa.types.is_nested(column.type):
+        return []
+    found = column.drop_null().unique()
+    if pa.types.is_temporal(column.type):
+        found = found.cast(pa.string())
+    return [value for value in found.to_pylist() if value == value and value != ""]
+
+
+def _written_times(column: Any, decimal: DecimalMark | None) -> tuple[NDArray[Any], str] | None:
+    cells = column.to_pylist()
+    dated = pa.chunked_array([[c and c.replace(",", ".").replace("/", "-") for c in cells]], "str")
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return numbers(dated.cast(pa.timestamp("ns", zone)).cast(pa.int64()))[0], "ns"
+    try:
+        seconds = np.array([parse_seconds(c, decimal or ".") if c else np.nan for c in cells])
+    except CellError:
+        return None
+    past_midnight = np.diff(seconds, prepend=seconds[:1]) < -23 * 3600
+    return seconds + 24 * 3600 * np.cumsum(past_midnight), "s"
+
+
+def _printed(cell: str) -> list[float] | None:
+    try:
+        return [float(part) for part in re.split(r"[\s,;()\[\]]+", cell) if part]
+    except ValueError:
+        return None
+
+
+def _is_numeric(kind: Any) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def _sample(column: Any) -> list[str]:
+    return [cell for cell in column.drop_null().slice(0, _SAMPLE).to_pylist() if cell]
