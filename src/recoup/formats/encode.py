@@ -17,8 +17,8 @@ from recoup.model.errors import FrameError, UsageError, suggest
 from recoup.model.stream import Frames, Picture
 
 _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
-    "h264": ("libx264", {"crf": "20", "preset": "veryfast", "bf": "0"}),
-    "av1": ("libsvtav1", {"crf": "28", "preset": "10"}),
+    "h264": ("libx264", {"crf": "19", "preset": "veryfast", "bf": "0"}),
+    "av1": ("libsvtav1", {"crf": "24", "preset": "8"}),
     "mpeg4": ("mpeg4", {"qmin": "2", "qmax": "2"}),
 }
 CODECS = tuple(_ENCODERS)

@@ -1,0 +1,182 @@
+"""Writing episodes as Oopsie-Data: one HDF5 file each, with its videos beside it."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from recoup.formats.encode import ClipWriter
+from recoup.formats.oopsie import layout
+from recoup.formats.oopsie.annotations import annotations_of
+from recoup.formats.oopsie.arranging import arranged, keys_of
+from recoup.formats.record import describe
+from recoup.formats.writing import Written, clip_of, measured_times, on_grid, pictures
+from recoup.model.episode import Episode
+from recoup.model.stream import Camera, Signal
+from recoup.runtime.files import PathLike, new_folder
+
+_SIDES_PX = (180, 1280)
+_DURATION_S = (1, 600)
+_TIMES = "source_time_ns"
+_REFUSED = "which Oopsie-Data's validator refuses"
+
+
+def write_oopsie(episodes: Iterable[Episode], out: PathLike, *, fps: float) -> Written:
+    """Write episodes, each with one sample per row of every stream, to a new folder.
+
+    The result's notes say what had to be filled in, and what a submission would be refused for.
+    """
+    written = Written()
+    with new_folder(Path(out)) as root:
+        for episode in map(arranged, on_grid(episodes, fps, written)):
+            path = root / f"episode_{written.episodes:06d}.h5"
+            with h5py.File(path, "w") as file:
+                placeholders = _write_signals(file, episode, written)
+                for camera in episode.cameras:
+                    _write_video(file, path, camera, fps, written)
+                _write_attributes(file, episode, path.stem, written)
+                file.attrs["robot_profile"] = json.dumps(_profile(episode, fps, placeholders))
+                _write_annotations(file, episode, written)
+            _note_refusals(episode, fps, written)
+    return written
+
+
+def _write_signals(file: h5py.File, episode: Episode, written: Written) -> list[str]:
+    """Write every array, and return the paths of those that only stand in for a gripper."""
+    for signal in episode.signals():
+        own = np.result_type(signal.values.dtype, np.uint8)
+        dtype = own if signal.name.startswith(layout.ADDITIONAL) else np.float64
+        file[signal.name] = signal.values.astype(dtype)
+    if (times_ns := measured_times(episode)) is not None:
+        file[f"{layout.ADDITIONAL}/{_TIMES}"] = times_ns
+    commands = keys_of(episode, layout.ACTIONS).keys() & set(layout.GRIPPER_KEYS)
+    placeholders = [] if commands else [f"{layout.ACTIONS}/gripper_position"]
+    if "gripper_position" not in keys_of(episode, layout.STATES):
+        placeholders.append(f"{layout.STATES}/gripper_position")
+    for path in placeholders:
+        file[path] = np.zeros((episode.steps, 1))
+        file[path].attrs[layout.PLACEHOLDER] = True
+        written.note(f"Oopsie-Data demands {path}, which was not recorded: it holds zeros.")
+    for key in layout.KEYS:
+        if key not in file[layout.ACTIONS]:
+            file[layout.ACTIONS].create_dataset(key, data=h5py.Empty(np.float64))
+    file.require_group(layout.VIDEOS)
+    return placeholders
+
+
+def _write_video(file: h5py.File, path: Path, camera: Camera, fps: float, written: Written) -> None:
+    sensor = camera.name.startswith(f"{layout.ADDITIONAL}/")
+    target = path.with_name(f"{path.stem}_{camera.name.rpartition('/')[2]}.mp4")
+    height, width = next(pictures(camera)).shape[:2]
+    size = _allowed_size(height, width, smallest=2 if sensor else _SIDES_PX[0])
+    if size != (height, width):
+        written.note(
+            f"'{camera.name}' was scaled from {width}×{height} to {size[1]}×{size[0]}, since "
+            f"Oopsie-Data takes sides of {_SIDES_PX[0]} to {_SIDES_PX[1]} pixels."
+        )
+    scratch = target.with_suffix(".scratch")
+    clip = clip_of(camera, scratch, written, fps=fps, codec="h264", size=size)
+    with contextlib.closing(ClipWriter(target, clip, fps)) as video:
+        video.append(clip)
+    scratch.unlink(missing_ok=True)
+    file[camera.name if sensor else f"{layout.VIDEOS}/{camera.name}"] = target.name
+
+
+def _allowed_size(height: int, width: int, *, smallest: int) -> tuple[int, int]:
+    largest = _SIDES_PX[1]
+    scale = min(max(1, smallest / min(height, width)), largest / max(height, width))
+    if scale == 1 and min(height, width) >= smallest:
+        return height, width
+    high, wide = (max(smallest, 2 * round(side * scale / 2)) for side in (height, width))
+    return high, wide
+
+
+def _write_attributes(file: h5py.File, episode: Episode, stem: str, written: Written) -> None:
+    said = {key: episode.metadata.get(name) for key, name in layout.METADATA_OF_ATTRIBUTE.items()}
+    said["episode_id"] = episode.id or said["episode_id"] or stem
+    said["language_instruction"] = episode.task
+    for key, value in said.items():
+        file.attrs[key] = str(value or layout.UNSPECIFIED).replace("\0", "")
+        if not value:
+            name = layout.METADATA_OF_ATTRIBUTE.get(key, "task")
+            written.note(f"Where an episode has no {name}, its {key} is '{layout.UNSPECIFIED}'.")
+    file.attrs["schema"] = layout.SCHEMA
+    file.attrs[layout.RECORD] = json.dumps(describe(episode))
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        began = datetime.fromisoformat(str(episode.metadata.get("recorded_at")))
+        file.attrs["timestamp"] = began.timestamp()
+
+
+def _profile(episode: Episode, fps: float, placeholders: list[str]) -> dict[str, Any]:
+    actions, states = keys_of(episode, layout.ACTIONS), keys_of(episode, layout.STATES)
+    kept: Any = episode.metadata.get("robot_profile")
+    kept = kept if isinstance(kept, dict) else {}
+    sensors = {
+        name.partition("/")[2]: "video" if isinstance(stream, Camera) else "array"
+        for name, stream in episode.streams.items()
+        if name.startswith(f"{layout.ADDITIONAL}/")
+    }
+    sensors |= {} if measured_times(episode) is None else {_TIMES: "array"}
+    described = kept.get("additional_data") or {}
+    widths = {key: signal.width for key, signal in (states | actions).items()}
+
+    def filled(group: str) -> list[str]:
+        return ["gripper_position"] if f"{group}/gripper_position" in placeholders else []
+
+    return {
+        **kept,
+        **{
+            key: str(episode.metadata.get(name) or layout.UNSPECIFIED)
+            for key, name in layout.METADATA_OF_PROFILE.items()
+        },
+        "control_freq": int(fps) if float(fps).is_integer() else fps,
+        "is_biarm": widths["cartesian_position"] == 14
+        if "cartesian_position" in widths
+        else any(widths.get(key) == 2 for key in layout.GRIPPER_KEYS),
+        "uses_mobile_base": any(key in actions for key in layout.BASE_KEYS),
+        "camera_names": [camera.name for camera in episode.cameras if "/" not in camera.name],
+        "robot_state_keys": [*states, *filled(layout.STATES)],
+        "robot_state_joint_names": _joint_names(states),
+        "action_space": [*actions, *filled(layout.ACTIONS)],
+        "action_joint_names": _joint_names(actions),
+        "orientation_representation": "quat",
+        "additional_data": {
+            key: {"sensor": key, **described.get(key, {}), "format": kind}
+            for key, kind in sensors.items()
+        },
+    }
+
+
+def _joint_names(signals: dict[str, Signal]) -> list[str] | None:
+    joints = signals.get("joint_position") or signals.get("joint_velocity")
+    if joints is None:
+        return None
+    return list(joints.names) or [f"joint_{column}" for column in range(joints.width)]
+
+
+def _write_annotations(file: h5py.File, episode: Episode, written: Written) -> None:
+    annotations = annotations_of(episode.labels)
+    for annotator, attributes in annotations.items():
+        file.create_group(f"{layout.ANNOTATIONS}/{annotator}").attrs.update(attributes)
+    if not annotations:
+        written.note(f"Some episodes are labelled neither success nor failure, {_REFUSED}.")
+    elif any(attributes["source"] != "human" for attributes in annotations.values()):
+        written.note(
+            "Some labels are not a person's, and are marked so. Oopsie-Data takes submissions "
+            "only with people's labels."
+        )
+
+
+def _note_refusals(episode: Episode, fps: float, written: Written) -> None:
+    if not _DURATION_S[0] <= episode.steps / fps <= _DURATION_S[1]:
+        written.note(f"Some episodes last under 1 s or over 600 s, {_REFUSED}.")
+    if not episode.cameras:
+        written.note(f"Some episodes have no camera, {_REFUSED}.")
+    core = (*keys_of(episode, layout.ACTIONS).values(), *keys_of(episode, layout.STATES).values())
+    if not all(np.isfinite(signal.values).all() for signal in core):
+        written.note(f"Some actions or states have missing values, {_REFUSED}.")
