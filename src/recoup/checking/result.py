@@ -9,7 +9,16 @@ from recoup.model.finding import Finding, Unchecked
 from recoup.model.label import Label
 from recoup.model.resolution import Resolved
 from recoup.model.settings import Settings
-from recoup.model.vocabulary import Behaviour, Cause, ClockKind, Outcome, Role, Route, Verdict
+from recoup.model.vocabulary import (
+    Behaviour,
+    Cause,
+    ClockKind,
+    Outcome,
+    Role,
+    Route,
+    Severity,
+    Verdict,
+)
 
 REPORT_SCHEMA = 1
 
@@ -31,6 +40,7 @@ class StreamSummary(_Result):
     longest_step_s: float | None = None
     names: tuple[str, ...] = ()
     unit: str | None = None
+    varies: bool = True
 
 
 class Overrule(Settings):
@@ -137,6 +147,13 @@ class CheckReport(_Result):
     passed: tuple[str, ...] = ()
     measures: dict[str, float] = Field(default_factory=dict)
     episodes: tuple[EpisodeResult, ...]
+
+    def has_findings(self, at_least: Severity = Severity.FAIL) -> bool:
+        """Whether the dataset or any episode has a finding this severe or worse."""
+        found = (
+            f for holder in (self.findings, *(e.findings for e in self.episodes)) for f in holder
+        )
+        return any(finding.severity.rank >= Severity(at_least).rank for finding in found)
 
     def as_json(self) -> dict[str, Any]:
         """Plain data, which `CheckReport.model_validate` reads back."""

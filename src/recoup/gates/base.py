@@ -9,7 +9,7 @@ A check makes three passes over a dataset:
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from recoup.formats.base import StoredStatistics
 from recoup.gates.rig import Rig
@@ -97,11 +97,13 @@ class Gate:
 
     `name` is the gate's table under `[gates]` and its name among the unchecked. `codes` maps each
     code that it can report to a title. A gate with `needs_video` is skipped when video is off.
+    `pools_over` widens `pool` from one rig to its dataset, or to all datasets of the check.
     """
 
     name: ClassVar[str]
     codes: ClassVar[Mapping[str, str]]
     needs_video: ClassVar[bool] = False
+    pools_over: ClassVar[Literal["rig", "dataset", "check"]] = "rig"
 
     def inspect(self, subject: Subject) -> Iterable[Note | Sketch]:
         """What one episode shows on its own, and at most one sketch."""

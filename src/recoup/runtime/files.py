@@ -47,6 +47,19 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(aside, ignore_errors=True)
 
 
+def check_writable(path: Path, what: str, *, suffixes: tuple[str, ...]) -> None:
+    """Refuse, before any long work, a place where the `what` cannot or should not be written."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder.", f"Name a file, such as {what}{suffixes[0]}.")
+    if path.exists() and path.suffix.lower() not in suffixes:
+        raise UsageError(
+            f"{path} exists and is not an earlier {what}.", f"Give a name ending in {suffixes[0]}."
+        )
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UsageError(f"Cannot write the {what} in {folder}.", "Choose another folder.")
+
+
 def read_settings(path: PathLike, what: str, error: type[RecoupError]) -> bytes:
     """The bytes of a contract, recipe or plan (`what`), or `error` saying why not."""
     file = Path(path).expanduser()

@@ -1,0 +1,210 @@
+"""From pooled inspections to the report: judge each episode, then the batch."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from recoup.checking.inspection import Inspection, split_notes
+from recoup.checking.judge import judge
+from recoup.checking.quiet import lift_findings, lift_unchecked
+from recoup.checking.result import CheckReport, ContractStamp, EpisodeResult, Summary
+from recoup.formats.base import Dataset
+from recoup.gates.base import Assumption, Note
+from recoup.gates.catalogue import GateSet, gates_for, is_ignored
+from recoup.gates.dataset.batch import Judged
+from recoup.gates.dataset.duplicates import EXACT
+from recoup.gates.semantic import unmet_criteria
+from recoup.model.contract import Contract
+from recoup.model.finding import Finding, Unchecked
+from recoup.model.label import Label
+from recoup.model.resolution import resolve
+from recoup.model.vocabulary import (
+    Behaviour,
+    LabelSource,
+    Outcome,
+    Role,
+    Route,
+    Severity,
+    Verdict,
+    VideoMode,
+)
+
+K = TypeVar("K")
+
+_MOST_ASSUMPTIONS = 200
+_SYNC_MEASURES = {"clock_offset_ms": 1, "action_lag_excess_s": 1e3, "camera_lag_excess_s": 1e3}
+
+
+def assemble(
+    parts: Sequence[tuple[Dataset, Sequence[Inspection]]],
+    general: Mapping[int | None, Sequence[Note]],
+    contract: Contract,
+    video: VideoMode,
+    assumed: Outcome | None,
+) -> CheckReport:
+    """The report on each dataset's inspections, with the `general` notes from pooling."""
+    episodes: list[EpisodeResult] = []
+    notes: list[Note] = []
+    for at, (dataset, inspections) in enumerate(parts):
+        unread = {name for one in inspections for name in one.cameras if video is VideoMode.OFF}
+        own: list[Note] = [*dataset.findings, *map(Assumption, dataset.assumptions)]
+        own += general.get(at, ())
+        own += (note for one in inspections for note in one.notes if isinstance(note, Assumption))
+        results = [_judged(one, contract, unread, assumed) for one in inspections]
+        results, shared = lift_findings(results)
+        episodes += [judge(result, contract) if result.shared else result for result in results]
+        own = [note for note in (*own, *shared) if not _about(note, unread)]
+        notes += _named(own, dataset) if len(parts) > 1 else own
+    episodes, unchecked_for_most = lift_unchecked(episodes)
+    gates = gates_for(contract)
+    batch = [_for_batch(episode) for episode in episodes]
+    notes += [*general.get(None, ()), *unchecked_for_most, *_label_assumptions(episodes)]
+    notes += (note for gate in gates.batch for note in gate.review(batch))
+    findings, unchecked, measures, assumptions = split_notes(notes)
+    findings = [finding for finding in findings if not is_ignored(finding.code, contract)]
+    if len(assumptions) > _MOST_ASSUMPTIONS:
+        more = len(assumptions) - _MOST_ASSUMPTIONS
+        assumptions[_MOST_ASSUMPTIONS:] = [f"{more:,} more assumptions are not listed."]
+    formats = {dataset.format for dataset, _ in parts}
+    stamp = ContractStamp(name=contract.name, version=contract.version, digest=contract.digest())
+    return CheckReport(
+        path=os.path.commonpath([dataset.root.absolute() for dataset, _ in parts]),
+        format=formats.pop() if len(formats) == 1 else "mixed",
+        contract=None if contract == Contract(ignore=contract.ignore) else stamp,
+        video=video,
+        summary=summarise(episodes),
+        assumptions=tuple(assumptions),
+        findings=tuple(sorted(findings, key=lambda finding: -finding.severity.rank)),
+        unchecked=tuple(unchecked),
+        passed=_passed(gates, contract, episodes, findings, unchecked),
+        measures=measures,
+        episodes=tuple(episodes),
+    )
+
+
+def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
+    """The counts over some episodes."""
+
+    def tally(values: Iterable[K], order: Iterable[K]) -> dict[K, int]:
+        counts = Counter(values)
+        return {key: counts[key] for key in order}
+
+    return Summary(
+        episodes=len(episodes),
+        steps=sum(episode.steps for episode in episodes),
+        duration_s=round(sum(episode.duration_s for episode in episodes), 3),
+        usable=sum(episode.usable for episode in episodes),
+        usable_if_successful=sum(e.usable and e.outcome is Outcome.UNKNOWN for e in episodes),
+        defects=sum(episode.defect for episode in episodes),
+        negatives=sum(episode.negative for episode in episodes),
+        verdicts=tally((episode.verdict for episode in episodes), Verdict),
+        behaviour=tally((episode.behaviour for episode in episodes), Behaviour),
+        outcomes=tally((episode.outcome for episode in episodes), Outcome),
+        routes=tally((chosen for episode in episodes for chosen in episode.routes), Route),
+    )
+
+
+def _judged(
+    inspection: Inspection, contract: Contract, unread: set[str], assumed: Outcome | None
+) -> EpisodeResult:
+    result = inspection.result
+    findings, unchecked, measures, _ = split_notes(inspection.notes)
+    inspection.notes.clear()
+    findings = [f for f in findings if not (_about(f, unread) or is_ignored(f.code, contract))]
+    offsets = [
+        abs(value) * _SYNC_MEASURES[kind]
+        for name, value in measures.items()
+        if (kind := name.partition(":")[0]) in _SYNC_MEASURES
+    ]
+    if offsets:
+        measures["sync_residual_ms"] = round(max(offsets), 3)
+    moves = any(stream.role in (Role.ACTION, Role.STATE) for stream in result.streams.values())
+    copied = (f.episodes[0] for f in findings if f.code == "dataset.duplicate" and f.value == EXACT)
+    measured = result.model_copy(
+        update={
+            "findings": tuple(findings),
+            "unchecked": tuple(unchecked),
+            "measures": measures,
+            "duplicate_of": next(copied, None),
+            "motion_checked": moves and all(item.gate != "motion.jerk" for item in unchecked),
+        }
+    )
+    labels = (*result.labels, *_declared_outcome(measured, contract, assumed))
+    return judge(measured, contract, labels=labels)
+
+
+def _declared_outcome(
+    result: EpisodeResult, contract: Contract, assumed: Outcome | None
+) -> Iterable[Label]:
+    """The outcome that the contract's rule or the user gives to an episode that has none."""
+    if not (assumed or contract.success.label) or not result.steps:
+        return
+    said = resolve(result.labels, contract.labels.disagreement)
+    if said.outcome is not Outcome.UNKNOWN or "outcome" in said.disputed:
+        return
+    unmet = unmet_criteria(result.measures, result.duration_s, contract)
+    if contract.success.label and unmet is not None:
+        yield Label(
+            author="contract",
+            source=LabelSource.ASSUMED,
+            outcome=Outcome.FAILURE if unmet else Outcome.SUCCESS,
+            evidence="; ".join(unmet) or "it meets the success criteria",
+        )
+    elif assumed:
+        yield Label(author="assumed", source=LabelSource.ASSUMED, outcome=assumed)
+
+
+def _label_assumptions(episodes: Sequence[EpisodeResult]) -> Iterable[Assumption]:
+    made = Counter(
+        "the contract's success criteria gave one"
+        if x.author == "contract"
+        else f"{x.outcome} was assumed"
+        for episode in episodes
+        for x in episode.labels
+        if x.source is LabelSource.ASSUMED and x.outcome
+    )
+    for how, count in made.items():
+        yield Assumption(f"{count:,} of {len(episodes):,} episodes had no outcome; {how}.")
+
+
+def _about(note: Note, unread_cameras: set[str]) -> bool:
+    """Whether a note is about video, when video is off."""
+    if not (unread_cameras and isinstance(note, Finding)):
+        return False
+    absent = note.code.startswith(("stream.", "dataset.")) and note.stream in unread_cameras
+    return absent or note.code.startswith("video.")
+
+
+def _named(notes: Iterable[Note], dataset: Dataset) -> Iterable[Note]:
+    """In a folder of several datasets, each says which one it is about."""
+    prefix = f"{dataset.root.name} ({dataset.format}): "
+    for note in notes:
+        if isinstance(note, Finding):
+            yield note.model_copy(update={"message": prefix + note.message})
+        else:
+            yield Assumption(prefix + note.text) if isinstance(note, Assumption) else note
+
+
+def _for_batch(episode: EpisodeResult) -> Judged:
+    failed = frozenset(f.code for f in episode.findings if f.severity is Severity.FAIL)
+    rejected = episode.verdict is Verdict.FAIL
+    return Judged(episode.task, episode.metadata, episode.outcome, rejected, failed)
+
+
+def _passed(
+    gates: GateSet,
+    contract: Contract,
+    episodes: Sequence[EpisodeResult],
+    findings: Sequence[Finding],
+    unchecked: Sequence[Unchecked],
+) -> tuple[str, ...]:
+    everything = [*findings, *(finding for episode in episodes for finding in episode.findings)]
+    found = {finding.code for finding in everything}
+    skipped = {item.gate for item in unchecked}
+    return tuple(
+        name
+        for name, codes in gates.codes().items()
+        if name not in skipped
+        and not any(code in found or is_ignored(code, contract) for code in codes)
+    )

@@ -1,0 +1,222 @@
+"""`check`: which episodes of a dataset are usable, why, and for what."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from itertools import islice
+from typing import TypeVar
+
+from pydantic import JsonValue
+
+from recoup.checking.assembly import assemble
+from recoup.checking.contracts import load_contract
+from recoup.checking.inspection import (
+    Inspection,
+    Job,
+    crashed_job,
+    run_job,
+    spread,
+    survey_dataset,
+)
+from recoup.checking.pooling import Placed, make_ids_unique, pool
+from recoup.checking.result import CheckReport
+from recoup.checking.selection import Selection, select
+from recoup.formats.arrays import dataset_from_episodes
+from recoup.formats.base import Dataset
+from recoup.formats.discovery import open_datasets
+from recoup.gates.base import Assumption, Setting
+from recoup.gates.catalogue import gates_for
+from recoup.gates.dataset.shift import DATASET_KEY
+from recoup.gates.rig import survey
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode
+from recoup.model.errors import UsageError, suggest
+from recoup.model.vocabulary import Outcome, VideoMode
+from recoup.runtime.cache import FeatureCache, cache_folder
+from recoup.runtime.executor import Executor, LocalExecutor
+from recoup.runtime.files import PathLike
+
+E = TypeVar("E", bound=StrEnum)
+Progress = Callable[[int, int], None]
+
+_FEWEST_FOR_NORMS = 8
+_EPISODES_PER_JOB = 64
+# Starting workers takes about a second, which small datasets do not earn back.
+_WORTH_WORKERS_EPISODES = 400
+_WORTH_WORKERS_BYTES = 8 * 2**20
+
+
+def check(
+    source: PathLike | Iterable[Episode],
+    *,
+    contract: Contract | PathLike | None = None,
+    video: VideoMode | str = VideoMode.FULL,
+    workers: int | None = None,
+    episodes: Selection | None = None,
+    ignore: Iterable[str] = (),
+    assume_outcome: Outcome | str | None = None,
+    metadata: Mapping[str, JsonValue] | None = None,
+    progress: Progress | None = None,
+) -> CheckReport:
+    """Read, gate, judge and route the episodes of `source`, which is never modified.
+
+    `source` is a file, a folder, a Hugging Face dataset id, or episodes in memory. `episodes` picks
+    some by number or key, `ignore` drops findings by code, `assume_outcome` labels the episodes
+    that have no outcome, and `metadata` is set on all. `progress(done, total)` is called as
+    episodes finish.
+    """
+    contract = load_contract(contract, ignore=ignore)
+    if isinstance(source, str | os.PathLike):
+        datasets, path = open_datasets(source, contract), os.fspath(source)
+    else:
+        datasets, path = [dataset_from_episodes(source)], ""
+    report = check_datasets(
+        datasets,
+        contract=contract,
+        video=video,
+        workers=workers,
+        episodes=episodes,
+        assume_outcome=assume_outcome,
+        metadata=metadata,
+        progress=progress,
+    )
+    return report.model_copy(update={"path": path})
+
+
+def check_datasets(
+    datasets: Sequence[Dataset],
+    *,
+    contract: Contract | PathLike | None = None,
+    video: VideoMode | str = VideoMode.FULL,
+    workers: int | None = None,
+    episodes: Selection | None = None,
+    ignore: Iterable[str] = (),
+    assume_outcome: Outcome | str | None = None,
+    metadata: Mapping[str, JsonValue] | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+) -> CheckReport:
+    """`check` for datasets that are open already. Results follow the order of their entries."""
+    contract = load_contract(contract, ignore=ignore)
+    video = _member_of(VideoMode, video, "video mode")
+    assumed = _member_of(Outcome, assume_outcome, "outcome") if assume_outcome else None
+    if not any(dataset.entries for dataset in datasets):
+        raise UsageError("There are no episodes to check.", "Give at least one.")
+    setting = Setting(
+        contract=contract,
+        rig=survey([], contract),
+        video=video,
+        cache=FeatureCache(cache_folder()),
+    )
+    plans = [
+        _plan(dataset, wanted, setting, metadata or {}, several=len(datasets) > 1)
+        for dataset, wanted in zip(datasets, _wanted(datasets, episodes), strict=True)
+    ]
+    placed = list(_inspect_all(plans, executor or _local_executor(plans, workers), progress))
+    make_ids_unique(placed)
+    general = pool(gates_for(contract).episode, placed)
+    remaining, parts = iter(placed), []
+    for at, plan in enumerate(plans):
+        inspected = zip(plan.inspected, islice(remaining, len(plan.inspected)), strict=True)
+        parts.append((plan.dataset, [one.inspection for n, one in inspected if n in plan.wanted]))
+        general[at] += [Assumption(t) for rig in plan.job.rigs.values() for t in rig.assumptions]
+    if setting.cache and any(plan.decodes for plan in plans):
+        setting.cache.prune()
+    return assemble(parts, general, contract, video, assumed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """How one dataset is checked. `inspected` adds to `wanted` enough episodes to give norms."""
+
+    dataset: Dataset
+    wanted: frozenset[int]
+    inspected: Sequence[int]
+    job: Job
+    decodes: bool
+
+    def jobs(self) -> Iterator[Job]:
+        size = 1 if self.decodes else min(_EPISODES_PER_JOB, len(self.inspected) // 16 + 1)
+        for start in range(0, len(self.inspected), size):
+            entries = [self.dataset.entries[at] for at in self.inspected[start : start + size]]
+            yield dataclasses.replace(self.job, entries=entries)
+
+
+def _wanted(datasets: Sequence[Dataset], episodes: Selection | None) -> Iterator[frozenset[int]]:
+    sources = [entry.source for dataset in datasets for entry in dataset.entries]
+    chosen = range(len(sources)) if episodes is None else select(sources, episodes)
+    first = 0
+    for dataset in datasets:
+        yield frozenset(at for at in range(len(dataset.entries)) if first + at in chosen)
+        first += len(dataset.entries)
+
+
+def _plan(
+    dataset: Dataset,
+    wanted: frozenset[int],
+    setting: Setting,
+    metadata: Mapping[str, JsonValue],
+    *,
+    several: bool,
+) -> _Plan:
+    count = len(dataset.entries)
+    companions = spread(count, _FEWEST_FOR_NORMS) if 0 < len(wanted) < _FEWEST_FOR_NORMS else []
+    if several:
+        metadata = {DATASET_KEY: dataset.root.name, **metadata}
+    if len(wanted) == count:
+        setting = dataclasses.replace(setting, statistics=dataset.statistics)
+    rigs, has_cameras = (
+        survey_dataset(dataset, setting.contract, metadata) if wanted else ({}, False)
+    )
+    job = Job((), gates_for(setting.contract).episode, setting, rigs, metadata)
+    decodes = has_cameras and setting.video is not VideoMode.OFF
+    return _Plan(dataset, wanted, sorted(wanted.union(companions)), job, decodes)
+
+
+def _local_executor(plans: Sequence[_Plan], workers: int | None) -> Executor:
+    entries = [plan.dataset.entries[at] for plan in plans for at in plan.inspected]
+    if workers is None and len(entries) < _WORTH_WORKERS_EPISODES:
+        files = {file for entry in entries for file in entry.files if file.is_file()}
+        large = sum(file.stat().st_size for file in files) > _WORTH_WORKERS_BYTES
+        if not (large and len(entries) > 1 and any(plan.decodes for plan in plans)):
+            workers = 1
+    return LocalExecutor(workers)
+
+
+def _inspect_all(
+    plans: Sequence[_Plan], executor: Executor, progress: Progress | None
+) -> Iterator[Placed]:
+    def one_by_one(job: Job) -> list[Inspection]:
+        """Find which of a crashed job's episodes did it."""
+        if len(job.entries) == 1:
+            return crashed_job(job)
+        singles = [dataclasses.replace(job, entries=[entry]) for entry in job.entries]
+        return [
+            one for found in executor.map(run_job, singles, crashed=crashed_job) for one in found
+        ]
+
+    jobs = (job for plan in plans for job in plan.jobs())
+    results = (one for found in executor.map(run_job, jobs, crashed=one_by_one) for one in found)
+    owners = [at for at, plan in enumerate(plans) for _ in plan.inspected]
+    settings: dict[object, Setting] = {}
+    if progress:
+        progress(0, len(owners))
+    for done, (at, inspection) in enumerate(zip(owners, results, strict=True), start=1):
+        job, key = plans[at].job, inspection.rig_key
+        if (at, key) not in settings:
+            rig = inspection.new_rig or job.rigs[key]
+            settings[at, key] = dataclasses.replace(job.setting, rig=rig)
+        name = inspection.result.name
+        if len(plans) > 1:
+            name = f"{name} of {plans[at].dataset.root.name}"
+        yield Placed(inspection, at, settings[at, key], name)
+        if progress:
+            progress(done, len(owners))
+
+
+def _member_of(kind: type[E], value: E | str, what: str) -> E:
+    try:
+        return kind(value)
+    except ValueError:
+        raise UsageError(f"There is no {what} '{value}'.", suggest(str(value), kind)) from None

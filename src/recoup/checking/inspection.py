@@ -1,0 +1,219 @@
+"""The per-episode work of a check. It runs in any process and returns only small values."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pydantic import JsonValue
+
+from recoup.checking.loading import describe_fault, load_episode, unreadable
+from recoup.checking.result import EpisodeResult, StreamSummary
+from recoup.formats.base import Dataset, Entry
+from recoup.gates.base import Assumption, Gate, Measure, Note, Setting, Sketch, Subject
+from recoup.gates.fingerprints import content_signals, fingerprints
+from recoup.gates.rig import Rig, survey
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode
+from recoup.model.errors import ContractError, MissingExtraError
+from recoup.model.finding import Finding, Unchecked, tidy
+from recoup.model.stream import NS, Signal, Stream
+from recoup.model.vocabulary import Role, VideoMode
+
+_SURVEY_EPISODES = 24
+_SURVEY_VALUES = 20_000_000
+
+RigKey = tuple[str, str, tuple[tuple[str, int], ...]]
+"""Episodes share a rig if their robot, site, and action and state streams are the same."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Neighbouring entries of one dataset. `setting.rig` is replaced by each episode's own."""
+
+    entries: Sequence[Entry]
+    gates: Sequence[Gate]
+    setting: Setting
+    rigs: Mapping[RigKey, Rig]
+    metadata: Mapping[str, JsonValue]
+
+
+@dataclass(slots=True)
+class Inspection:
+    """One episode before pooling and judgement. `new_rig` is set if the survey missed its rig."""
+
+    result: EpisodeResult
+    rig_key: RigKey
+    new_rig: Rig | None
+    cameras: tuple[str, ...]
+    sketches: dict[str, Any] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` positions, spread evenly over `count`."""
+    return sorted({int(at) for at in np.linspace(0, count - 1, min(count, most)).round()})
+
+
+def survey_dataset(
+    dataset: Dataset, contract: Contract, metadata: Mapping[str, JsonValue]
+) -> tuple[dict[RigKey, Rig], bool]:
+    """The rigs seen in a sample of the dataset, and whether that sample has cameras."""
+    groups: dict[RigKey, list[Episode]] = {}
+    values = 0
+    for at in spread(len(dataset.entries), _SURVEY_EPISODES):
+        episode = _with_metadata(load_episode(dataset.entries[at], contract), metadata)
+        groups.setdefault(_rig_key(episode), []).append(episode)
+        if (values := values + sum(s.values.size for s in episode.signals())) > _SURVEY_VALUES:
+            break
+    rigs = {key: _survey(episodes, contract) for key, episodes in groups.items()}
+    return rigs, any(episode.cameras for episodes in groups.values() for episode in episodes)
+
+
+def run_job(job: Job) -> list[Inspection]:
+    """Load and inspect each of the job's episodes."""
+    return [_inspect(load_episode(entry, job.setting.contract), job) for entry in job.entries]
+
+
+def crashed_job(job: Job) -> list[Inspection]:
+    """What a job gives when it kills its process."""
+    reason = "Reading it crashed the worker: the file is damaged, or memory ran out."
+    return [_inspect(unreadable(entry.source, reason), job) for entry in job.entries]
+
+
+def _inspect(episode: Episode, job: Job) -> Inspection:
+    episode = _with_metadata(episode, job.metadata)
+    key = _rig_key(episode)
+    new_rig = None if key in job.rigs else _survey([episode], job.setting.contract)
+    subject = Subject(episode, dataclasses.replace(job.setting, rig=new_rig or job.rigs[key]))
+    absent_cameras = (name for name, gone in episode.absent.items() if gone.role is Role.CAMERA)
+    cameras = (*(camera.name for camera in episode.cameras), *absent_cameras)
+    inspection = Inspection(_described(subject), key, new_rig, cameras)
+    inspection.notes += [*episode.findings, *map(Assumption, episode.assumptions)]
+    with np.errstate(all="ignore"):
+        for gate in job.gates:
+            for note in _notes(gate, subject):
+                if isinstance(note, Sketch):
+                    inspection.sketches[gate.name] = note.value
+                else:
+                    inspection.notes.append(note)
+    return inspection
+
+
+def _notes(gate: Gate, subject: Subject) -> Iterable[Note | Sketch]:
+    episode = subject.episode
+    if gate.needs_video and subject.setting.video is VideoMode.OFF:
+        return [Unchecked(gate=gate.name, reason="Video was not decoded (--video off).")]
+    if not episode.steps and gate.name != "stream.missing":
+        return [Unchecked(gate=gate.name, reason="Nothing could be read.")]
+    if gate.needs_video and not episode.cameras:
+        return [Unchecked(gate=gate.name, reason="There are no pictures.")]
+    try:
+        return list(gate.inspect(subject))
+    except (ContractError, MissingExtraError):
+        raise
+    except Exception as error:
+        return [Unchecked(gate=gate.name, reason=f"The gate broke: {describe_fault(error)}")]
+
+
+def _survey(episodes: Sequence[Episode], contract: Contract) -> Rig:
+    with np.errstate(all="ignore"):
+        return survey(episodes, contract)
+
+
+def _with_metadata(episode: Episode, metadata: Mapping[str, JsonValue]) -> Episode:
+    if not metadata:
+        return episode
+    merged = {**episode.metadata, **metadata}
+    task = merged.pop("task", None)
+    return dataclasses.replace(episode, metadata=merged, task=str(task) if task else episode.task)
+
+
+def _rig_key(episode: Episode) -> RigKey:
+    layout = sorted((s.name, s.width) for s in episode.signals(Role.ACTION, Role.STATE))
+    return str(episode.metadata.get("robot")), str(episode.metadata.get("site")), tuple(layout)
+
+
+def _described(subject: Subject) -> EpisodeResult:
+    episode, known = subject.episode, subject.derive(fingerprints)
+    return EpisodeResult(
+        id=episode.id or _derived_id(episode, known),
+        id_embedded=bool(episode.id),
+        index=episode.source.index,
+        source=episode.source,
+        steps=episode.steps,
+        duration_s=round(episode.duration_s, 6),
+        task=episode.task,
+        metadata={key: _finite(value) for key, value in episode.metadata.items()},
+        streams={name: _summary(stream, known[name]) for name, stream in episode.streams.items()},
+        markers=episode.markers or (),
+        retry_of=episode.retry_of,
+        derived_from=episode.derived_from,
+        labels=episode.labels,
+    )
+
+
+def _summary(stream: Stream, fingerprint: str | None) -> StreamSummary:
+    steps = np.diff(np.sort(stream.times_ns))
+    of_values: dict[str, Any] = {}
+    if isinstance(stream, Signal):
+        varies = np.nan_to_num(stream.values) != np.nan_to_num(stream.values[:1])
+        of_values = {
+            "columns": stream.width,
+            "names": stream.names,
+            "unit": stream.unit,
+            "varies": bool(varies.any()),
+        }
+    return StreamSummary(
+        samples=len(stream),
+        role=stream.role,
+        clock=stream.clock.kind,
+        rate_hz=tidy(1 / period_s) if (period_s := stream.period_s) else None,
+        declared_hz=stream.clock.rate_hz,
+        longest_step_s=tidy(steps.max() / NS) if steps.size else None,
+        fingerprint=fingerprint,
+        **of_values,
+    )
+
+
+def _derived_id(episode: Episode, known: Mapping[str, str | None]) -> str:
+    """From the signals alone where there are any, so that a lost video does not change it."""
+    streams: Sequence[Stream] = content_signals(episode) or episode.cameras
+    parts = sorted(filter(None, (known[stream.name] for stream in streams)))
+    return mint_id(*parts or (episode.source.path, episode.source.key))
+
+
+def mint_id(*parts: str) -> str:
+    """An attempt id that depends only on `parts`."""
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:20]
+
+
+def _finite(value: JsonValue) -> JsonValue:
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def split_notes(
+    notes: Iterable[Note],
+) -> tuple[list[Finding], list[Unchecked], dict[str, float], list[str]]:
+    """Notes by kind: findings, unchecked gates, measures and assumptions, without repeats."""
+    findings: dict[Finding, None] = {}
+    unchecked: dict[Unchecked, None] = {}
+    measures: dict[str, float] = {}
+    assumptions: dict[str, None] = {}
+    for note in notes:
+        if isinstance(note, Finding):
+            findings[note] = None
+        elif isinstance(note, Unchecked):
+            unchecked[note] = None
+        elif isinstance(note, Measure):
+            if (value := tidy(note.value)) is not None:
+                measures[note.name if note.stream is None else f"{note.name}:{note.stream}"] = value
+        else:
+            assumptions[note.text] = None
+    return list(findings), list(unchecked), measures, list(assumptions)

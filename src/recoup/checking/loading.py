@@ -1,0 +1,36 @@
+"""Loading one episode so that its damage cannot stop the others."""
+
+import os
+
+from recoup.formats.base import Entry
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import ContractError, LimitError, MissingExtraError, RecoupError
+from recoup.model.finding import Finding
+from recoup.model.vocabulary import Severity
+
+
+def load_episode(entry: Entry, contract: Contract) -> Episode:
+    """The entry's episode under the contract; if it cannot be read, an empty one that says why."""
+    try:
+        episode = entry.load()
+    except (ContractError, LimitError, MissingExtraError):
+        raise
+    except RecoupError as error:
+        return unreadable(entry.source, str(error))
+    except Exception as error:
+        return unreadable(entry.source, f"It cannot be read: {describe_fault(error)}")
+    return contract.apply(episode)
+
+
+def unreadable(source: Source, reason: str) -> Episode:
+    """An episode of which nothing could be read."""
+    finding = Finding(code="stream.unreadable", severity=Severity.FAIL, message=reason)
+    return Episode(source=source, streams={}, findings=(finding,))
+
+
+def describe_fault(error: Exception) -> str:
+    """An unforeseen error in words. With `RECOUP_DEBUG` set it is raised instead."""
+    if os.environ.get("RECOUP_DEBUG") and not isinstance(error, RecoupError | OSError):
+        raise error
+    return f"{type(error).__name__}: {str(error)[:200].rstrip('.')}."

@@ -1,0 +1,94 @@
+"""Saying once what holds for a whole dataset."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from recoup.checking.result import EpisodeResult
+from recoup.model.finding import Finding, Unchecked
+from recoup.model.vocabulary import Family, Severity
+
+_NEARLY_ALL = 0.8
+_FEWEST_EPISODES = 3
+# Each of these is about particular episodes, however many there are.
+_ALWAYS_PARTICULAR = {"dataset.duplicate", "label.disputed", "label.failure", "label.intervention"}
+
+_Kind = tuple[str, str | None, Severity]
+
+
+def lift_findings(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult], list[Finding]]:
+    """The episodes without the warnings that nearly all of them share, and those said once.
+
+    A `fail` stays on its episodes, since their verdicts rest on it. If every episode has it, it is
+    said for the dataset too. The episodes must be judged again afterwards.
+    """
+    holders: dict[_Kind, dict[int, Finding]] = defaultdict(dict)
+    for at, result in enumerate(results):
+        for finding in result.findings:
+            if finding.code not in _ALWAYS_PARTICULAR:
+                holders[_kind(finding)].setdefault(at, finding)
+    readable = sum(bool(result.steps) for result in results)
+    lifted = {kind: held for kind, held in holders.items() if _is_shared(held, readable)}
+    quiet = {kind for kind in lifted if kind[2] is not Severity.FAIL}
+    kept = [
+        result.model_copy(
+            update={
+                "findings": tuple(f for f in result.findings if _kind(f) not in quiet),
+                "shared": tuple(sorted({f.code for f in result.findings if _kind(f) in quiet})),
+            }
+        )
+        for result in results
+    ]
+    return kept, [_said_once(held, results) for held in lifted.values()]
+
+
+def lift_unchecked(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult], list[Unchecked]]:
+    """The episodes without what could be checked in none of them, and what holds for most."""
+    readable = [result for result in results if result.steps] or results
+    counts = Counter(item for result in readable for item in result.unchecked)
+    everywhere = {item for item, count in counts.items() if count == len(readable)}
+    said = [
+        item
+        if item in everywhere
+        else Unchecked(
+            gate=item.gate, reason=f"{item.reason} ({count} of {len(readable)} episodes)"
+        )
+        for item, count in counts.items()
+        if count > len(readable) / 2
+    ]
+    kept = [
+        result.model_copy(
+            update={"unchecked": tuple(item for item in result.unchecked if item not in everywhere)}
+        )
+        for result in results
+    ]
+    return kept, said
+
+
+def _kind(finding: Finding) -> _Kind:
+    return finding.code, finding.stream, finding.severity
+
+
+def _is_shared(held: dict[int, Finding], episodes: int) -> bool:
+    example = next(iter(held.values()))
+    if example.severity is Severity.FAIL:
+        return len(held) >= episodes > 1
+    if example.family is Family.SEMANTIC and len(held) >= episodes:
+        return True
+    return len(held) >= max(_FEWEST_EPISODES, _NEARLY_ALL * episodes)
+
+
+def _said_once(held: dict[int, Finding], results: Sequence[EpisodeResult]) -> Finding:
+    ranked = sorted(held, key=lambda at: held[at].value or 0)
+    at = ranked[(len(ranked) - 1) // 2] if held[ranked[0]].value is not None else ranked[0]
+    typical = held[at]
+    share = f"{len(held):,} of {len(results):,} episodes"
+    if any(finding.message != typical.message for finding in held.values()):
+        share += f", such as episode {results[at].name}"
+    return typical.model_copy(
+        update={
+            "message": f"In {share}: {typical.message}" if len(results) > 1 else typical.message,
+            "start_s": None,
+            "end_s": None,
+            "episodes": tuple(results[at].id for at in held),
+        }
+    )

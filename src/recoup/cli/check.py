@@ -1,0 +1,136 @@
+"""`recoup check`, `recoup demo` and `recoup contract`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from recoup.cli import options
+from recoup.cli.options import FailOn
+from recoup.model.vocabulary import Severity, VideoMode
+
+if TYPE_CHECKING:
+    from recoup.checking.result import CheckReport
+
+DatasetArgument = Annotated[
+    str,
+    typer.Argument(metavar="PATH", help="A dataset's folder or file, or a Hugging Face id."),
+]
+VerboseOption = Annotated[
+    bool, typer.Option("--verbose", "-v", help="List every finding, reason and assumption.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    app.command()(demo)
+    app.command()(check)
+    app.command()(contract)
+
+
+def exit_status(report: "CheckReport", fail_on: FailOn) -> int:
+    """1 if the report has a finding as severe as `fail_on`, else 0."""
+    if fail_on is FailOn.NEVER:
+        return 0
+    return int(report.has_findings(Severity(fail_on)))
+
+
+def check(
+    path: DatasetArgument,
+    contract: options.ContractOption = None,
+    report: options.ReportOption = None,
+    video: options.VideoOption = VideoMode.FULL,
+    workers: options.WorkersOption = None,
+    assume_outcome: options.AssumeOutcomeOption = None,
+    episodes: options.EpisodesOption = None,
+    ignore: options.IgnoreOption = None,
+    fail_on: options.FailOnOption = FailOn.FAIL,
+    verbose: VerboseOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Tell which episodes are usable, why, and for what."""
+    from recoup.checking.check import check
+    from recoup.report.check import print_check
+    from recoup.runtime.files import check_writable
+
+    if report:
+        check_writable(report, "report", suffixes=(".html", ".htm"))
+    with options.progress_bar("Checking episodes") as progress:
+        result = check(
+            path,
+            contract=contract,
+            video=video,
+            workers=workers,
+            episodes=episodes,
+            ignore=ignore or (),
+            assume_outcome=assume_outcome,
+            progress=progress,
+        )
+    if report:
+        from recoup.report.html import write_report
+
+        with options.progress_bar("Drawing the report") as progress:
+            write_report(result, report, contract=contract, progress=progress)
+    if as_json:
+        options.print_json(result.as_json())
+    else:
+        print_check(result, verbose=verbose, html=str(report) if report else None)
+    raise typer.Exit(exit_status(result, fail_on))
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(
+        "recoup-demo"
+    ),
+    report: options.ReportOption = None,
+    verbose: VerboseOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Make a small dataset with known faults, and check it."""
+    from recoup.report.check import print_check
+    from recoup.report.text import console
+    from recoup.runtime.files import check_writable
+    from recoup.workflows.demo import run_demo
+
+    if report:
+        check_writable(report, "report", suffixes=(".html", ".htm"))
+    with options.progress_bar("Making and checking the demo") as progress:
+        outcome = run_demo(folder, report=report, progress=progress)
+    if as_json:
+        options.print_json(outcome.as_json())
+        return
+    console().print(
+        f"Made a simulated dataset with {len(outcome.planted)} planted faults. "
+        f"The check named {sum(outcome.named)} of them.\n"
+    )
+    print_check(outcome.report, verbose=verbose, html=str(outcome.html))
+
+
+def contract(
+    path: DatasetArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write it here instead of printing."),
+    ] = None,
+    base: options.ContractOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Draft a task contract from a dataset."""
+    from recoup.checking.draft import draft_contract
+    from recoup.model.contract import Contract
+    from recoup.model.errors import UsageError
+    from recoup.runtime.files import replacing
+
+    if output and output.exists():
+        raise UsageError(f"{output} already exists.", "Choose another name, or delete it first.")
+    text = draft_contract(path, contract=base)
+    if output:
+        with replacing(output) as file:
+            file.write(text.encode())
+    if as_json:
+        drafted = Contract.parse(text)
+        options.print_json(drafted.model_dump(mode="json", by_alias=True, exclude_unset=True))
+    elif output:
+        typer.echo(f"Wrote {output}. Edit it, then: recoup check {path} --contract {output}")
+    else:
+        typer.echo(text, nl=False)

@@ -1,0 +1,205 @@
+"""Episodes that were recorded once and are there twice.
+
+Three tests, each on a sketch of a few hundred bytes, and none compares all pairs:
+
+- *exact*: the action and state values hash the same;
+- *overlapping*: most short runs of rows are the same, as after trimming or a local edit;
+- *near*: the whole path is the same but for noise, and far closer than other episodes are.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recoup.gates.base import Gate, Member, Note, Setting, Sketch, Subject
+from recoup.gates.fingerprints import content_signals, fingerprints
+from recoup.model.finding import Finding, Unchecked
+from recoup.model.stream import Floats
+from recoup.model.vocabulary import Severity
+
+EXACT = 1.0
+"""The `value` of a finding about an exact copy. Near duplicates have less."""
+
+_HASHES = 24
+_RUN_ROWS = 4
+_BINS = 24
+_DIMENSIONS = 16
+_MOST_PARTNERS = 20
+
+Pair = tuple[int, int, float, str]
+"""The earlier member, the later one, how alike they are, and in what way."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Print:
+    content: bytes
+    pictures: tuple[str, ...]
+    steps: int
+    width: int = 0
+    runs: bytes = b""
+    path: NDArray[np.float32] | None = None
+    size: float = 0.0
+
+
+@dataclass(frozen=True)
+class Duplicates(Gate):
+    """The later episode of a pair warns, and the earlier one gets a note."""
+
+    name = "dataset.duplicate"
+    codes = {"dataset.duplicate": "Duplicate"}
+    pools_over = "check"
+
+    min_overlap: float = 0.6
+    max_distance: float = 0.03
+    max_relative_distance: float = 0.15
+
+    def inspect(self, subject: Subject) -> Iterator[Note | Sketch]:
+        known = subject.derive(fingerprints)
+        signals = content_signals(subject.episode)
+        pictures = tuple(sorted(filter(None, (known[c.name] for c in subject.episode.cameras))))
+        values = [signal.values for signal in signals if len(signal) == len(signals[0])]
+        rows = np.hstack(values, dtype=np.float64) if values else np.empty((0, 0))
+        rows = np.nan_to_num(rows, nan=0.0, posinf=0.0, neginf=0.0).clip(-1e18, 1e18)
+        moves = bool(rows.size and (rows != rows[0]).any())
+        if not (moves or pictures):
+            yield Unchecked(gate=self.name, reason="There is no motion or picture to compare.")
+            return
+        parts = [*sorted(known[signal.name] or "" for signal in signals), *pictures * (not moves)]
+        content = hashlib.sha256("".join(parts).encode()).digest()[:16]
+        if not moves or len(rows) < 2 * _RUN_ROWS:
+            yield Sketch(_Print(content, pictures, len(rows)))
+        else:
+            size = float(np.sqrt(rows.var(axis=0).sum()))
+            yield Sketch(
+                _Print(content, pictures, len(rows), rows.shape[1], _runs(rows), _path(rows), size)
+            )
+
+    def pool(
+        self, members: Sequence[Member], setting: Setting
+    ) -> Iterator[tuple[Member | None, Note]]:
+        prints: list[_Print] = [member.sketch for member in members]
+        first_seen: dict[bytes, int] = {}
+        matches: dict[int, Pair] = {}
+        for at, one in enumerate(prints):
+            if (earlier := first_seen.setdefault(one.content, at)) != at:
+                matches[at] = (earlier, at, EXACT, "an exact copy")
+        distinct = list(first_seen.values())
+        for pair in (*self._overlapping(prints, distinct), *self._near(prints, distinct)):
+            matches.setdefault(pair[1], pair)
+        copies = defaultdict(list)
+        for earlier, later, likeness, how in matches.values():
+            original = members[earlier]
+            copies[earlier].append(members[later])
+            message = f"Its motion is {how} of episode {original.name}."
+            yield members[later], _finding(members[later], [original], message, likeness)
+        for earlier, partners in copies.items():
+            names = ", ".join(partner.name for partner in partners[:5])
+            message = f"It is duplicated by episode {names}{', ...' * (len(partners) > 5)}."
+            yield members[earlier], _finding(members[earlier], partners, message, None)
+
+    def _overlapping(self, prints: Sequence[_Print], distinct: Sequence[int]) -> Iterator[Pair]:
+        holders: dict[int, list[int]] = {}
+        for later in distinct:
+            hashes = np.frombuffer(prints[later].runs, np.uint64).tolist()
+            # The smallest third is enough to find candidates, and keeps the index small.
+            keys = hashes[: _HASHES // 3]
+            candidates = Counter(at for key in keys for at in holders.get(key, ()))
+            for earlier, _ in candidates.most_common(3):
+                share = _shared(hashes, np.frombuffer(prints[earlier].runs, np.uint64).tolist())
+                if share >= self.min_overlap:
+                    yield earlier, later, min(share, 0.999), "a trimmed or edited copy"
+            for key in keys:
+                if len(held := holders.setdefault(key, [])) < _MOST_PARTNERS:
+                    held.append(later)
+
+    def _near(self, prints: Sequence[_Print], distinct: Sequence[int]) -> Iterator[Pair]:
+        by_width = defaultdict(list)
+        for at in distinct:
+            if prints[at].path is not None:
+                by_width[prints[at].width].append(at)
+        for group in (group for group in by_width.values() if len(group) > 1):
+            distances, neighbours = _nearest(np.array([prints[at].path for at in group]))
+            usual = float(np.median(distances[:, -1])) if len(group) > 4 else np.inf
+            for row, column in np.argwhere(distances < self.max_relative_distance * usual):
+                earlier, later = sorted((group[row], group[neighbours[row, column]]))
+                one, other = prints[earlier], prints[later]
+                apart = distances[row, column] / min(one.size, other.size)
+                if apart < self.max_distance and abs(one.steps / other.steps - 1) < 0.05:
+                    yield earlier, later, min(1 - apart, 0.999), "a near copy"
+
+
+def _runs(rows: Floats) -> bytes:
+    """The smallest hashes of all runs of a few rows, with repeats of a row left out."""
+    words = (rows.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
+    hashes = words @ _multipliers(rows.shape[1])
+    hashes = hashes[np.append(True, hashes[1:] != hashes[:-1])]
+    if len(hashes) < _RUN_ROWS:
+        return b""
+    windows = np.lib.stride_tricks.sliding_window_view(hashes ^ (hashes >> 29), _RUN_ROWS)
+    return np.unique(windows @ _multipliers(_RUN_ROWS))[:_HASHES].tobytes()
+
+
+def _shared(one: list[int], other: list[int]) -> float:
+    """The share of the shorter episode's runs that the other has too, from their least hashes."""
+    ceiling = min(hashes[-1] if len(hashes) == _HASHES else 2**64 for hashes in (one, other))
+    sets = [{value for value in hashes if value <= ceiling} for hashes in (one, other)]
+    fewest = min(map(len, sets))
+    return len(sets[0] & sets[1]) / fewest if fewest >= 6 else 0.0
+
+
+def _path(rows: Floats) -> NDArray[np.float32]:
+    """A short vector whose distance to another is about the RMS distance between the paths."""
+    edges = np.arange(_BINS) * len(rows) // _BINS
+    counts = np.maximum(np.diff(edges, append=len(rows)), 1)
+    means = np.add.reduceat(rows, edges) / counts[:, None]
+    return np.asarray(means.ravel() @ _projection(means.size), dtype=np.float32)
+
+
+def _nearest(points: NDArray[np.float32]) -> tuple[Floats, NDArray[np.intp]]:
+    """Each point's distance to its two nearest others, and which they are."""
+    count = min(2, len(points) - 1)
+    if len(points) <= 300:
+        apart = np.linalg.norm(points[:, None].astype(np.float64) - points, axis=2)
+        np.fill_diagonal(apart, np.inf)
+        order = np.argsort(apart, axis=1)[:, :count]
+        return np.take_along_axis(apart, order, axis=1), order
+    from scipy.spatial import KDTree
+
+    # A loose search is enough: a near copy is many times closer than anything else.
+    distances, found = KDTree(points).query(points, k=count + 1, eps=3)
+    own = np.asarray(found) == np.arange(len(points))[:, None]
+    order = np.argsort(own, axis=1, kind="stable")[:, :count]
+    return (
+        np.take_along_axis(np.asarray(distances), order, axis=1),
+        np.take_along_axis(np.asarray(found), order, axis=1),
+    )
+
+
+@lru_cache(maxsize=8)
+def _multipliers(count: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(count).integers(2**63, size=count, dtype=np.uint64) * 2 + 1
+
+
+@lru_cache(maxsize=8)
+def _projection(size: int) -> Floats:
+    scale = 1 / np.sqrt(_BINS * _DIMENSIONS)
+    return np.random.default_rng(size).normal(scale=scale, size=(size, _DIMENSIONS))
+
+
+def _finding(
+    member: Member, partners: Sequence[Member], message: str, likeness: float | None
+) -> Finding:
+    return Finding(
+        code="dataset.duplicate",
+        severity=Severity.INFO if likeness is None else Severity.WARN,
+        message=message,
+        start_s=0,
+        end_s=member.duration_s,
+        value=likeness,
+        episodes=tuple(partner.id for partner in partners[:_MOST_PARTNERS]),
+    )

@@ -1,0 +1,31 @@
+"""Hashes of an episode's streams, worked out once for identity and for the duplicate search."""
+
+from recoup.gates.base import Subject
+from recoup.model.episode import Episode
+from recoup.model.errors import SourceError
+from recoup.model.stream import Camera, Signal
+from recoup.model.vocabulary import Role, VideoMode
+
+
+def fingerprints(subject: Subject) -> dict[str, str | None]:
+    """Each stream's fingerprint; None for one that is empty, unreadable or a camera left unread."""
+    found: dict[str, str | None] = dict.fromkeys(subject.episode.streams)
+    for name, stream in subject.episode.streams.items():
+        if isinstance(stream, Signal) and len(stream):
+            found[name] = stream.fingerprint()
+        elif isinstance(stream, Camera) and subject.setting.video is not VideoMode.OFF:
+            try:
+                found[name] = stream.fingerprint() if stream.frames.count() else None
+            except SourceError:
+                continue
+    return found
+
+
+def content_signals(episode: Episode) -> list[Signal]:
+    """The signals that say what happened: actions and states, or else whatever was sensed.
+
+    Rewards are left out, since relabelling changes them.
+    """
+    chosen = episode.signals(Role.ACTION) + episode.signals(Role.STATE)
+    chosen = chosen or [signal for signal in episode.signals() if signal.role is not Role.REWARD]
+    return [signal for signal in chosen if signal.values.size]

@@ -1,0 +1,141 @@
+"""A check's results on one screen."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from recoup.checking.result import CheckReport
+from recoup.model.vocabulary import Outcome, Severity
+from recoup.report import digest
+from recoup.report.text import STYLES, console, name_ranges, printable
+
+_MOST_MESSAGES = 3
+_MOST_REASONS = 4
+_MOST_ASSUMPTIONS = 2
+
+
+def print_check(
+    report: CheckReport, *, verbose: bool = False, html: str | None = None, steps: bool = True
+) -> None:
+    """Print the summary. `verbose` lists everything; `html` names a report that was written."""
+    screen = console()
+    summary = report.summary
+    screen.print(
+        Text.assemble((printable(report.path), "bold"), "  ", (digest.size(report), "dim"))
+    )
+    tone = "pass" if summary.usable == summary.episodes else "warn" if summary.usable else "fail"
+    screen.print(Text(f"\n{digest.headline(report)}", f"bold {STYLES[tone]}"))
+    counts = [("Recording", _counts(summary.verdicts)), ("Behaviour", _counts(summary.behaviour))]
+    if summary.outcomes[Outcome.UNKNOWN] < summary.episodes:
+        counts.append(("Outcome", _counts(summary.outcomes)))
+    _section(screen, "", [*counts, ("Routes", _counts(summary.routes))])
+    _section(screen, "Findings", _findings(report, verbose))
+    _section(screen, "Not checked", _unchecked(report, verbose))
+    _section(screen, "Assumed", _assumptions(report, verbose))
+    if steps:
+        todo = digest.next_steps(report, html_written=html is not None)
+        screen.print(Text("\nNext", "bold"))
+        for step, command in [*([("Open the report", html)] if html else []), *todo]:
+            said = f"  {printable(step)}{': ' if command else '.'}"
+            screen.print(Text.assemble(said, (printable(command), "cyan")), soft_wrap=True)
+
+
+def _section(screen: Console, title: str, rows: Iterable[tuple[Text | str, ...]]) -> None:
+    if not (rows := list(rows)):
+        return
+    table = Table.grid(padding=(0, 2))
+    for column in range(len(rows[0])):
+        table.add_column(overflow="fold", no_wrap=column < len(rows[0]) - 1)
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    if title:
+        screen.print(Text(f"\n{title}", "bold"))
+    for line in screen.render_lines(Padding(table, (0, 0, 0, 2)), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        screen.print(text, soft_wrap=True)
+
+
+def _counts(counts: Mapping[Any, int]) -> Text:
+    shown = [Text(f"{n:,} {word}", STYLES.get(word, "")) for word, n in counts.items() if n]
+    return Text(" · ").join(shown)
+
+
+def _findings(report: CheckReport, verbose: bool) -> Iterable[tuple[Text | str, ...]]:
+    names, notes = digest.episode_names(report), []
+    for kind in digest.kinds(report):
+        covered = list(dict.fromkeys(id for f in kind.general for id in f.episodes if id in names))
+        episodes = [episode.id for episode in kind.episodes] or covered
+        where = "whole dataset"
+        if episodes and (len(episodes) < len(names) or not kind.general):
+            listed = name_ranges((names[id] for id in episodes), most=1000 if verbose else 8)
+            where = f"episode{'s' * (len(episodes) > 1)} {listed}"
+        if kind.severity is Severity.INFO and not verbose:
+            if kind.code != "dataset.duplicate":
+                notes.append(f"{kind.title} ({where})")
+            continue
+        head = Text.assemble((kind.title, "bold"), (f"  {kind.code}", "dim"), f"  {where}")
+        lines = [head, *(Text(printable(line)) for line in _messages(kind, names, verbose))]
+        yield Text(kind.label, STYLES[kind.label]), Text("\n").join(lines)
+    if notes:
+        yield Text("note", STYLES["info"]), Text("; ".join(notes) + ".", "dim")
+
+
+def _messages(kind: digest.Kind, names: Mapping[str, str], verbose: bool) -> list[str]:
+    general = [f"{f.stream}: {f.message}" if f.stream else f.message for f in kind.general]
+    general = [
+        f.message if f.stream and f.stream in f.message else line
+        for f, line in zip(kind.general, general, strict=True)
+    ]
+    said = {(id, f.stream) for f in kind.general for id in f.episodes}
+    particular = []
+    for episode, finding in kind.found:
+        if (episode.id, finding.stream) not in said:
+            name = names[episode.id] if len(kind.episodes) > 1 else ""
+            if finding.stream and finding.stream in finding.message:
+                finding = finding.model_copy(update={"stream": None})
+            where = ", ".join(
+                filter(None, [name and f"ep. {name}", digest.place(finding, episode)])
+            )
+            particular.append(f"{where}: {finding.message}" if where else finding.message)
+    if verbose:
+        return general + particular
+    more = [f"... and {len(general) - _MOST_MESSAGES} more."] * (len(general) > _MOST_MESSAGES)
+    return general[:_MOST_MESSAGES] + more + particular[:1]
+
+
+def _unchecked(report: CheckReport, verbose: bool) -> Iterable[tuple[Text | str, ...]]:
+    reasons = sorted(digest.unchecked_by_reason(report).items(), key=_importance)
+    shown = reasons if verbose or len(reasons) <= _MOST_REASONS + 1 else reasons[:_MOST_REASONS]
+    for reason, gates in shown:
+        listed = ", ".join(gates) if verbose or len(gates) <= 3 else _families(gates)
+        yield (Text.assemble(printable(reason), (f"  {listed}", "dim")),)
+    if rest := dict.fromkeys(gate for _, gates in reasons[len(shown) :] for gate in gates):
+        yield (Text(f"Also {', '.join(rest)}; --verbose says why.", "dim"),)
+
+
+def _importance(item: tuple[str, list[str]]) -> tuple[bool, bool, int]:
+    """Timing, lag and video first: people most often take those to have been checked."""
+    reason, gates = item
+    vital = any(
+        gate.startswith(("time.gap", "sync.action", "sync.camera", "video.f")) for gate in gates
+    )
+    return not vital, reason.endswith(")"), -len(gates)
+
+
+def _families(gates: list[str]) -> str:
+    return f"{', '.join(gates[:2])} and {len(gates) - 2} more"
+
+
+def _assumptions(report: CheckReport, verbose: bool) -> Iterable[tuple[Text | str, ...]]:
+    most = len(report.assumptions) if verbose else _MOST_ASSUMPTIONS
+    most += len(report.assumptions) == most + 1
+    for text in report.assumptions[:most]:
+        line = printable(text)
+        yield (line if verbose or len(line) < 280 else f"{line[:270]} ...",)
+    if rest := len(report.assumptions[most:]):
+        yield (Text(f"{rest} more; --verbose lists them, and a contract can state them.", "dim"),)

@@ -1,0 +1,251 @@
+"""The plots and frames that show a finding."""
+
+import base64
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from recoup.model.episode import Episode
+from recoup.model.errors import SourceError
+from recoup.model.finding import Finding
+from recoup.model.stream import NS, Camera, Floats, Picture, Signal, Stream
+from recoup.model.vocabulary import Family, Role
+from recoup.report.html.plot import Plot, Series, plot
+
+_STILL_WIDTH = 224
+_MOST_FRAMES_PLOTTED = 450
+_MOST_COLUMNS = 2
+_FROM_RECEIPT = ("sync.clock", "time.drift", "time.latency", "time.swing")
+_COMPARED_PICTURES = ("video.swapped", "video.moved", "dataset.duplicate")
+
+Other = Callable[[Finding], tuple[str, Episode] | None]
+"""Gives the episode to compare with, by name: the one a finding refers to, or a sound one."""
+
+
+@dataclass(frozen=True)
+class Still:
+    """A JPEG as a data address. `marked` ones lie inside the finding."""
+
+    caption: str
+    address: str
+    marked: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is drawn under one finding."""
+
+    plots: Sequence[Plot] = ()
+    stills: Sequence[Still] = ()
+
+
+def evidence_for(finding: Finding, episode: Episode, other: Other) -> Evidence:
+    """Whatever can be drawn; damage that prevents a drawing only leaves it out."""
+    if finding.family is Family.SEMANTIC or not episode.steps:
+        return Evidence()
+    stream = episode.streams.get(finding.stream or "")
+    plots: list[Plot | None] = []
+    stills: list[Still] = []
+    with contextlib.suppress(SourceError), np.errstate(all="ignore"):
+        if finding.code in _COMPARED_PICTURES:
+            stills += _side_by_side(episode, other(finding))
+        if finding.code == "dataset.duplicate":
+            plots.append(_against_copy(episode, other(finding)))
+        elif stream is not None and finding.code.startswith(("time.", "sync.clock")):
+            plots.append(_timing(finding, episode, stream))
+        elif isinstance(stream, Camera) and finding.code not in _COMPARED_PICTURES:
+            stills += _around(finding, episode, stream)
+            if finding.code in ("sync.camera", "video.frozen", "video.repeated"):
+                plots.append(_change_against_motion(finding, episode, stream))
+        elif finding.code != "stream.missing" and not isinstance(stream, Camera):
+            if isinstance(signal := stream or episode.reference, Signal):
+                plots += _columns(finding, episode, signal)
+    return Evidence([drawn for drawn in plots if drawn], stills)
+
+
+def overview(episode: Episode) -> Evidence:
+    """A look at an episode without any finding in mind: its cameras, actions and states."""
+    plots = [
+        plot(
+            signal.name + (f" ({signal.unit})" if signal.unit else ""),
+            [
+                _series(episode, signal, column, named=False)
+                for column in range(min(signal.width, 8))
+            ],
+            (0, episode.duration_s),
+        )
+        for signal in (episode.signals(Role.ACTION, Role.STATE) or episode.signals())[:6]
+    ]
+    stills = [
+        still
+        for camera in episode.cameras[:4]
+        for frame in sorted({len(camera) // 4, 3 * len(camera) // 4})
+        for still in _still(episode, camera, frame, f"{_short(camera)}, ")
+    ]
+    return Evidence([drawn for drawn in plots if drawn], stills)
+
+
+def _band(finding: Finding, episode: Episode) -> tuple[float, float] | None:
+    if finding.start_s is None or finding.end_s is None:
+        return None
+    whole = finding.end_s - finding.start_s > 0.98 * episode.duration_s
+    return None if whole else (finding.start_s, finding.end_s)
+
+
+def _window(finding: Finding, episode: Episode) -> tuple[float, float]:
+    if not (band := _band(finding, episode)):
+        return 0.0, episode.duration_s
+    context_s = max(3.0, band[1] - band[0])
+    return max(0.0, band[0] - context_s), min(episode.duration_s, band[1] + context_s)
+
+
+def _series(episode: Episode, signal: Signal, column: int, *, named: bool = True) -> Series:
+    label = signal.name if named else signal.column_name(column)
+    return Series(label, episode.seconds(signal), signal.values[:, column].astype(np.float64))
+
+
+def _columns(finding: Finding, episode: Episode, signal: Signal) -> Iterator[Plot | None]:
+    """The columns at fault, or else the liveliest, each with its counterpart in other streams."""
+    names = [signal.column_name(column) for column in range(signal.width)]
+    chosen = [names.index(name) for name in finding.columns if name in names]
+    ranges = _liveliness(signal)
+    for column in sorted(chosen or range(signal.width), key=lambda c: -ranges[c])[:_MOST_COLUMNS]:
+        series = [_series(episode, signal, column)]
+        for partner in episode.signals(Role.ACTION, Role.STATE):
+            if partner.role is not signal.role and signal.role in (Role.ACTION, Role.STATE):
+                if names[column] in partner.names:
+                    series.append(_series(episode, partner, partner.names.index(names[column])))
+                elif column < partner.width and abs(partner.width - signal.width) <= 1:
+                    series.append(_series(episode, partner, column))
+        title = names[column] if signal.names else f"column {column}"
+        yield plot(title, series[:2], _window(finding, episode), _band(finding, episode))
+
+
+def _liveliness(signal: Signal) -> Floats:
+    steps = np.abs(np.diff(signal.values.astype(np.float64), axis=0))
+    return np.asarray(np.nan_to_num(steps, posinf=0).sum(axis=0))
+
+
+def _timing(finding: Finding, episode: Episode, stream: Stream) -> Plot | None:
+    window, band = (0.0, episode.duration_s), _band(finding, episode)
+    if isinstance(stream, Signal) and stream.role is Role.LATENCY:
+        return plot("latency (ms)", [_series(episode, stream, 0)], window, band)
+    if finding.code not in _FROM_RECEIPT:
+        seconds = episode.seconds(stream)
+        steps = Series(stream.name, np.maximum.accumulate(seconds)[:-1], np.diff(seconds) * 1e3)
+        return plot("time to the next sample (ms)", [steps], window, band)
+    others = [s for s in (*episode.signals(Role.STATE), episode.reference) if s and s is not stream]
+    if stream.received_ns is None:
+        if not others or len(others[0]) != len(stream):
+            return None
+        behind = (others[0].times_ns - stream.times_ns) / NS * 1e3
+        series = [Series(stream.name, episode.seconds(stream), behind)]
+        return plot(f"behind {others[0].name} (ms)", series, window, band)
+    series = [
+        Series(one.name, episode.seconds(one), (one.received_ns - one.times_ns) / NS * 1e3)
+        for one in (stream, *others[:1])
+        if one.received_ns is not None
+    ]
+    return plot("received minus stamped (ms)", series, window, band)
+
+
+def _against_copy(episode: Episode, partner: tuple[str, Episode] | None) -> Plot | None:
+    signal = episode.reference
+    twin = partner[1].reference if partner else None
+    if not (partner and isinstance(signal, Signal) and isinstance(twin, Signal)):
+        return None
+    column = min(int(_liveliness(signal).argmax()), twin.width - 1)
+    series = [
+        dataclasses.replace(_series(episode, signal, column), label="this episode"),
+        dataclasses.replace(_series(partner[1], twin, column), label=f"episode {partner[0]}"),
+    ]
+    return plot(f"{signal.name}[{signal.column_name(column)}]", series, (0, episode.duration_s))
+
+
+def _change_against_motion(finding: Finding, episode: Episode, camera: Camera) -> Plot | None:
+    """How much the picture changes beside how fast the robot moves, each scaled to its peak."""
+    seconds = episode.seconds(camera)
+    first, last = np.searchsorted(seconds, _window(finding, episode))
+    last = min(last, first + _MOST_FRAMES_PLOTTED)
+    changes, previous = [], None
+    with contextlib.suppress(SourceError):
+        for luma in camera.frames.luma(int(first), int(last)):
+            stride = max(1, luma.plane.shape[1] // 80)
+            small = luma.plane[::stride, ::stride].astype(np.int16)
+            if previous is not None:
+                changes.append(
+                    np.abs(small - previous).mean() if small.shape == previous.shape else np.nan
+                )
+            previous = small
+    if not changes:
+        return None
+    times_s = seconds[first + 1 : first + 1 + len(changes)]
+    series = [Series("change in the picture", times_s, _to_peak(np.array(changes)))]
+    for signal in (episode.signals(Role.STATE) or episode.signals(Role.ACTION))[:1]:
+        steps = np.nan_to_num(np.diff(signal.values.astype(np.float64), axis=0), posinf=0, neginf=0)
+        speed = _to_peak(np.linalg.norm(steps, axis=1))
+        series.append(Series(f"speed of {signal.name}", episode.seconds(signal)[1:], speed))
+    return plot("motion (relative)", series, (times_s[0], times_s[-1]), _band(finding, episode))
+
+
+def _to_peak(values: Floats) -> Floats:
+    return np.minimum(values / (np.nanquantile(values, 0.98) or 1), 1.3) if values.size else values
+
+
+def _around(finding: Finding, episode: Episode, camera: Camera) -> Iterator[Still]:
+    """Frames before, inside and after the finding."""
+    band = _band(finding, episode)
+    first, end = (
+        map(int, np.searchsorted(episode.seconds(camera), band)) if band else (0, len(camera))
+    )
+    if finding.code == "video.count" and (held := camera.frames.count()) != len(camera):
+        first, end = sorted((held, len(camera)))
+    context = max(2, round(0.3 / (camera.period_s or 1)))
+    inside = {first, (first + end) // 2, max(first, end - 1)}
+    for frame in sorted({first - context, *inside, end + context}):
+        if frame in inside or 0 <= frame < len(camera):
+            yield from _still(episode, camera, frame, marked=bool(band) and frame in inside)
+
+
+def _side_by_side(episode: Episode, partner: tuple[str, Episode] | None) -> Iterator[Still]:
+    for camera in episode.cameras[:3]:
+        yield from _still(episode, camera, len(camera) // 2, f"{_short(camera)}, ", marked=True)
+        if partner and isinstance(twin := partner[1].streams.get(camera.name), Camera):
+            caption = f"{_short(camera)} in episode {partner[0]}, "
+            yield from _still(partner[1], twin, len(twin) // 2, caption)
+
+
+def _short(camera: Camera) -> str:
+    return camera.name.removeprefix("observation.images.")
+
+
+def _still(
+    episode: Episode, camera: Camera, frame: int, prefix: str = "", *, marked: bool = False
+) -> Iterator[Still]:
+    when = f"{episode.seconds(camera)[frame]:.1f} s" if frame < len(camera) else f"frame {frame}"
+    with contextlib.suppress(SourceError):
+        for picture in camera.frames.rgb(frame, frame + 1):
+            address = "data:image/jpeg;base64," + base64.b64encode(_jpeg(picture)).decode()
+            yield Still(prefix + when, address, marked)
+
+
+def _jpeg(picture: Picture) -> bytes:
+    height, width = picture.shape[:2]
+    scale = min(1.0, _STILL_WIDTH / max(width, height))
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24").reformat(
+        max(2, round(width * scale)),
+        max(2, round(height * scale)),
+        "yuvj420p",
+        interpolation="AREA",
+    )
+    encoder = av.CodecContext.create("mjpeg", "w")
+    assert isinstance(encoder, av.VideoCodecContext)
+    encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, "yuvj420p"
+    encoder.time_base = Fraction(1, 1)
+    encoder.options = {"qmin": "4", "qmax": "4"}
+    return b"".join(bytes(packet) for packet in (*encoder.encode(frame), *encoder.encode(None)))

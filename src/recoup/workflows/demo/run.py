@@ -1,0 +1,66 @@
+"""`recoup demo`: write the dataset, check it, and compare with what was planted."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recoup.checking.check import Progress, check
+from recoup.checking.result import CheckReport
+from recoup.formats.lerobot.writer import write_lerobot
+from recoup.model.episode import Episode
+from recoup.report.html import write_report
+from recoup.runtime.files import PathLike, new_folder
+from recoup.workflows.demo.arm import FPS
+from recoup.workflows.demo.dataset import EPISODES, PLANTED, Planted, demo_episodes
+
+_MARKER = Path("meta", "planted_faults.json")
+
+
+@dataclass(frozen=True)
+class Demo:
+    """The check of the demo dataset, and the HTML report that was written of it."""
+
+    report: CheckReport
+    html: Path
+    planted: tuple[Planted, ...] = PLANTED
+
+    @property
+    def named(self) -> list[bool]:
+        """For each planted fault, whether the check gave its episode its code."""
+        found = {(e.index, finding.code) for e in self.report.episodes for finding in e.findings}
+        return [(planted.episode, planted.code) in found for planted in self.planted]
+
+    def as_json(self) -> dict[str, Any]:
+        """The check's JSON, with the planted faults under `planted`."""
+        planted = zip(self.planted, self.named, strict=True)
+        listed = [dataclasses.asdict(fault) | {"named": named} for fault, named in planted]
+        return self.report.as_json() | {"planted": listed}
+
+
+def run_demo(
+    folder: PathLike = "recoup-demo",
+    *,
+    report: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Demo:
+    """Make the demo dataset in `folder`, unless it is there already, and check it."""
+    root = Path(folder).expanduser()
+    advance = progress or (lambda done, total: None)
+
+    def episodes() -> Iterator[Episode]:
+        for done, episode in enumerate(demo_episodes()):
+            advance(done, 2 * EPISODES)
+            yield episode
+
+    if not (root / _MARKER).is_file():
+        with new_folder(root) as aside:
+            write_lerobot(episodes(), aside, fps=FPS, record=False)
+            planted = [dataclasses.asdict(fault) for fault in PLANTED]
+            (aside / _MARKER).write_text(json.dumps(planted, indent=2), encoding="utf-8")
+    checked = check(folder, progress=lambda done, total: advance(total + done, 2 * total))
+    html = Path(report or root / "report.html")
+    write_report(checked, html)
+    return Demo(checked, html)
