@@ -1,0 +1,104 @@
+"""Stalls, abrupt pauses and idle ends."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from recoup.gates.base import Gate, Measure, Note, Subject
+from recoup.gates.rig.evidence import pauses
+from recoup.gates.rig.recording import Event
+from recoup.gates.signals import NO_MOTION, largest, recording_of
+from recoup.model.finding import Finding, Repair, Unchecked
+from recoup.model.vocabulary import Severity
+
+
+@dataclass(frozen=True)
+class Stall(Gate):
+    """The robot still, mid-episode, for `min_duration_s` and `habit_ratio` times the usual wait.
+
+    Still means slower than `still_speed` ranges a second. A shorter pause warns from
+    `min_pause_s`, if it begins at full speed or ends in a jump.
+    """
+
+    name: ClassVar[str] = "motion.stall"
+    codes: ClassVar[dict[str, str]] = {"motion.stall": "Stall", "motion.pause": "Abrupt pause"}
+
+    min_duration_s: float = 2.7
+    habit_ratio: float = 1.5
+    still_speed: float = pauses.STILL_SPEED
+    min_pause_s: float = 0.75
+
+    def inspect(self, subject: Subject) -> Iterator[Note]:
+        recording = recording_of(subject)
+        if recording.derive(pauses.activity) is None:
+            yield Unchecked(gate=self.name, reason=NO_MOTION)
+            return
+        rig = recording.rig
+        usual = max(self.min_duration_s, self.habit_ratio * float(rig.habit("pause")[0]))
+        found = recording.derive(pauses.pauses, self.still_speed)
+        for pause in largest([p for p in found if p.kind in (pauses.MIDDLE, pauses.ABRUPT)]):
+            sudden = pause.kind == pauses.ABRUPT and not rig.habit("halts")[0]
+            limit = self.min_duration_s if sudden else usual
+            when = f"for {pause.size:.1f} s from {pause.start_s:.1f} s"
+            if pause.size >= limit:
+                said = f"The robot stands still {when}, in the middle of the episode."
+                yield _finding(self.name, Severity.FAIL, pause, limit, said)
+            elif sudden and pause.size >= self.min_pause_s and not recording.exploring:
+                said = f"The robot stops dead {when}."
+                yield _finding("motion.pause", Severity.WARN, pause, self.min_pause_s, said)
+
+
+@dataclass(frozen=True)
+class Idle(Gate):
+    """Still ends of `min_duration_s` are noted. An episode without any motion warns."""
+
+    name: ClassVar[str] = "motion.idle"
+    codes: ClassVar[dict[str, str]] = {"motion.idle": "Idle start or end"}
+
+    min_duration_s: float = 2.0
+    still_speed: float = pauses.STILL_SPEED
+
+    def inspect(self, subject: Subject) -> Iterator[Note]:
+        recording = recording_of(subject)
+        if recording.derive(pauses.activity) is None:
+            return
+        found = recording.derive(pauses.pauses, self.still_speed)
+        lengths = {pause.kind: pause.size for pause in found}
+        yield Measure("idle_start_s", lengths.get(pauses.START, lengths.get(pauses.ALWAYS, 0.0)))
+        yield Measure("idle_end_s", lengths.get(pauses.END, 0.0))
+        for pause in found:
+            length, least = f"{pause.size:.1f} s", self.min_duration_s
+            if pause.kind == pauses.ALWAYS:
+                said = f"The robot does not move in all {length}."
+                yield _finding(self.name, Severity.WARN, pause, least, said)
+            elif pause.kind in (pauses.START, pauses.END) and pause.size >= least:
+                end = "first" if pause.kind == pauses.START else "last"
+                said = f"The robot is idle for the {end} {length}."
+                yield _finding(self.name, Severity.INFO, pause, least, said, "trim")
+            elif pause.kind == pauses.NEAR_END and pause.size >= least:
+                said = (
+                    f"The robot is idle for {length} from {pause.start_s:.1f} s, outside its work."
+                )
+                yield _finding(self.name, Severity.INFO, pause, least, said)
+
+
+def _finding(
+    code: str,
+    severity: Severity,
+    pause: Event,
+    limit: float,
+    said: str,
+    repair: Repair | None = None,
+) -> Finding:
+    return Finding(
+        code=code,
+        severity=severity,
+        message=said,
+        stream=pause.stream,
+        start_s=pause.start_s,
+        end_s=pause.end_s,
+        value=pause.size,
+        limit=limit,
+        unit="s",
+        repair=repair,
+    )

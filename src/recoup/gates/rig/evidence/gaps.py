@@ -1,0 +1,110 @@
+"""Joints that are not where they were sent: by a constant offset, or for a while."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recoup.gates.rig import naming
+from recoup.gates.rig.arrays import long_runs, quantile, steps_of
+from recoup.gates.rig.evidence.alignment import Pair, errors, pairs
+from recoup.gates.rig.evidence.holds import HOLD_S, TRAVEL, holds
+from recoup.gates.rig.evidence.pauses import STILL_SPEED, pauses
+from recoup.gates.rig.recording import Event, Recording
+from recoup.model.stream import Floats
+
+GAP_SIZE, GAP_S, GAP_RATIO = 0.2, 0.5, 2.5
+GAP, LIMIT = "gap", "limit"
+
+
+def habit_key(pair: Pair) -> str:
+    """The name under which a coupling's habits are kept."""
+    return f"{pair.coupling.action}>{pair.coupling.state}"
+
+
+def biases(recording: Recording) -> list[Floats]:
+    """For each pair, the part of each link's error that lasts the whole episode, in ranges."""
+    found = []
+    for pair, error in zip(recording.derive(pairs), recording.derive(errors), strict=True):
+        bias = np.zeros(len(error))
+        for link in np.flatnonzero(~pair.rate & (np.abs(error.mean(axis=1)) > 0.02)):
+            seen = error[link, error[link] != 0]
+            low, middle, high = np.sort(seen)[
+                [len(seen) // 10, len(seen) // 2, -1 - len(seen) // 10]
+            ]
+            if high - low < abs(middle):
+                bias[link] = middle
+        found.append(bias)
+    return found
+
+
+def offsets(recording: Recording, degrees: float, share: float) -> Iterator[Event]:
+    """Joints whose command and reading differ by one amount throughout, sized at rest."""
+    frozen = {(h.stream, c) for h in recording.derive(holds, HOLD_S, TRAVEL) for c in h.columns}
+    for pair, bias in zip(recording.derive(pairs), recording.derive(biases), strict=True):
+        coupling, profile = pair.coupling, pair.profile
+        limit = share * profile.reach[coupling.joints]
+        if unit := naming.degrees_per(profile.unit):
+            limit = np.full_like(limit, degrees / unit)
+        apart = bias * pair.scale - coupling.offset
+        direct = (coupling.gain == 1) & ~pair.gripper & ~pair.rate
+        for link in np.flatnonzero(direct & (np.abs(apart) > 0.7 * limit)).tolist():
+            joint, command = int(coupling.joints[link]), int(coupling.commands[link])
+            size = _offset_at_rest(pair, link)
+            if turn := profile.turn[joint]:
+                size -= turn * round(size / turn)
+            if abs(size) > limit[link] and (profile.name, joint) not in frozen:
+                span = pair.grid.interval(0, len(pair.grid))
+                yield Event(
+                    coupling.action, (command,), *span, size, float(limit[link]), profile.name
+                )
+
+
+def gaps(recording: Recording, size: float, least_s: float, ratio: float) -> list[Event]:
+    """One event per joint and stretch in which it is far from its command, sized in ranges."""
+    found = []
+    both = zip(recording.derive(pairs), recording.derive(errors), strict=True)
+    for at, (pair, error) in enumerate(both):
+        habit = recording.rig.habit(GAP, habit_key(pair))
+        limit = np.maximum(size, ratio * habit[pair.coupling.joints % len(habit)])
+        if not (far := ~pair.gripper & (np.abs(error).max(axis=1) > limit)).any():
+            continue
+        for link in np.flatnonzero(far).tolist():
+            own = (error[link] - recording.derive(biases)[at][link]) * (error[link] != 0)
+            found += _gaps_in(pair, link, own, float(limit[link]), least_s)
+    if not found:
+        return []
+    still = [p for p in recording.derive(pauses, STILL_SPEED) if p.kind in ("abrupt", "middle")]
+    known = [*recording.derive(holds, HOLD_S, TRAVEL), *still]
+    return [gap for gap in found if not any(_explains(cause, gap) for cause in known)]
+
+
+def _gaps_in(pair: Pair, link: int, error: Floats, limit: float, least_s: float) -> Iterator[Event]:
+    least = pair.grid.samples_in(least_s, 2)
+    for _, start, stop in long_runs(np.abs(error)[None] > 0.5 * limit, least):
+        if (np.abs(error[start:stop]) > limit).sum() >= least:
+            worst = start + int(np.abs(error[start:stop]).argmax())
+            blocked = pair.at_limit(link, pair.reached[link, worst], error[worst])
+            joint, span = (int(pair.coupling.joints[link]),), pair.grid.interval(start, stop)
+            kind = LIMIT if blocked else GAP
+            yield Event(pair.profile.name, joint, *span, abs(float(error[worst])), limit, kind)
+
+
+def _explains(cause: Event, gap: Event) -> bool:
+    """A frozen reading explains any gap that it touches; a pause, one that began with it."""
+    if cause.kind in ("abrupt", "middle"):
+        return (
+            cause.touches(gap)
+            and gap.start_s >= cause.start_s - 0.2
+            and gap.end_s <= cause.end_s + 1.5
+        )
+    return cause.touches(gap, 0.2) and (not cause.columns or gap.columns[0] in cause.columns)
+
+
+def _offset_at_rest(pair: Pair, link: int) -> float:
+    """Command minus reading in the stillest samples; zero unless it also holds in motion."""
+    wanted = pair.wanted[link] - pair.coupling.offset[link]
+    shift = round(pair.lag_s / pair.grid.period_s)
+    apart = wanted.take(np.arange(len(wanted)) - shift, mode="clip") - pair.reached[link]
+    speed = np.abs(steps_of(wanted)) + np.abs(steps_of(pair.reached[link]))
+    at_rest = float(np.median(apart[1:][speed <= quantile(speed, 0.25)]))
+    return at_rest if np.mean(np.abs(apart - at_rest) < 0.5 * abs(at_rest)) > 0.8 else 0.0

@@ -1,0 +1,140 @@
+"""When the whole robot stands still: at the ends of an episode, or in the middle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recoup.gates.rig.arrays import long_runs, quantile, running_sum, steps_of
+from recoup.gates.rig.evidence.holds import HOLD_S, TRAVEL, holds
+from recoup.gates.rig.evidence.spikes import HABIT_RATIO, JUMP_SIZE, calmed, jumps
+from recoup.gates.rig.recording import Event, Recording
+from recoup.gates.rig.track import Track
+from recoup.model.stream import Floats
+from recoup.model.vocabulary import Role
+
+STILL_SPEED = 0.02
+"""Ranges per second."""
+
+START, END, ALWAYS, NEAR_END, MIDDLE, ABRUPT = "start", "end", "always", "near", "middle", "abrupt"
+
+_WINDOW_S = 0.2
+_MOST_NOISE = 0.03
+_STIR = 2.5
+_ERRAND = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """The fastest column's speed at each sample of `track`, less noise, in ranges per second."""
+
+    track: Track
+    speed: Floats
+    window: int
+
+
+def activity(recording: Recording) -> Activity | None:
+    """How much the robot and its commands move, or None for too short an episode."""
+    tracks = [track.coarse for track in recording.derive(calmed).values()]
+    sensed = any(t.profile.role is Role.STATE and t.profile.joint.any() for t in tracks)
+    own = [
+        Activity(track, _speed(track, window, sensed), window)
+        for track in tracks
+        if len(track) > 2 * (window := track.samples_in(_WINDOW_S, 2))
+        and not (recording.exploring and sensed and track.profile.role is Role.ACTION)
+    ]
+    if not own:
+        return None
+    first = own[0].track
+    speed = own[0].speed
+    for other in own[1:]:
+        speed = np.maximum(speed, np.interp(first.times_s, other.track.times_s, other.speed, 0, 0))
+    return Activity(first, speed, own[0].window)
+
+
+def pauses(recording: Recording, still_speed: float) -> list[Event]:
+    """Each still stretch, with its place as `kind` and its duration as `size`."""
+    if (found := recording.derive(activity)) is None:
+        return []
+    track, window = found.track, found.window
+    if pace := float(recording.rig.habit("pace")[0]):
+        still_speed = min(still_speed, max(0.1 * pace, 0.1 * still_speed))
+    quiet = found.speed < _STIR * still_speed
+    quiet[:-1] &= ~track.broken
+    frozen = recording.derive(holds, HOLD_S, TRAVEL)
+    events = []
+    for _, start, stop in long_runs(quiet[None], 1):
+        still = start + np.flatnonzero(found.speed[start:stop] < still_speed)
+        if not still.size or still.size < 0.6 * (still[-1] - still[0]):
+            continue
+        first, last = max(int(still[0]) - window, 0), min(int(still[-1]) + window, len(track))
+        start_s, end_s = track.interval(first, last)
+        event = Event(track.name, (), start_s, end_s, end_s - start_s)
+        at_an_end = first == 0 or last == len(track)
+        if (at_an_end or event.size >= 0.75) and not any(event.touches(h, -0.2) for h in frozen):
+            kind = _place(recording, event, first == 0, last == len(track))
+            events.append(Event(track.name, (), start_s, end_s, event.size, kind=kind))
+    return events
+
+
+def _speed(track: Track, window: int, sensed: bool) -> Floats:
+    """The means of two adjoining windows differ by the motion, and by a known share of the noise."""
+    profile = track.profile
+    values = (track.values - track.values[:, :1]) / profile.stride[:, None]
+    sums = running_sum(values)
+    moved = np.abs(sums[:, 2 * window :] - 2 * sums[:, window:-window] + sums[:, : -2 * window])
+    bends = running_sum(np.abs(steps_of(steps_of(values))))
+    rough = (bends[:, 2 * window - 2 :] - bends[:, : 2 - 2 * window]) / (2 * window - 2)
+    moved -= np.minimum(rough, _MOST_NOISE) * (3.0 * window**0.5)
+    moved -= (window * profile.quantum * ~profile.discrete / profile.stride)[:, None]
+    speed = np.empty(len(track))
+    inner = speed[window : len(track) - window + 1]
+    inner[:] = moved.max(axis=0) / (window * window * track.period_s)
+    speed[:window], speed[len(track) - window + 1 :] = inner[0], inner[-1]
+    if not sensed and profile.rate.any():
+        pushes = np.abs(track.values[profile.rate]) - profile.jitter[profile.rate, None] / 2
+        speed = np.maximum(speed, (pushes / profile.stride[profile.rate, None]).max(axis=0))
+    return np.maximum(speed, 0)
+
+
+def _place(recording: Recording, pause: Event, at_start: bool, at_end: bool) -> str:
+    if at_end:
+        return ALWAYS if at_start else END
+    ending = Event("", (), pause.end_s, pause.end_s)
+    if any(
+        jump.touches(ending, 0.15) and recording.rig.streams[jump.stream].role is Role.STATE
+        for jump in recording.derive(jumps, JUMP_SIZE, HABIT_RATIO)
+    ):
+        return ABRUPT
+    if at_start:
+        return START
+    tracks = list(recording.derive(calmed).values())
+    arms = [t for t in tracks if t.profile.role is Role.STATE and t.profile.joint.any()] or tracks
+    if max(_travel(track, 0, pause.start_s) for track in arms) < _ERRAND:
+        return NEAR_END
+    if max(_travel(track, pause.end_s, np.inf) for track in arms) < _ERRAND:
+        return NEAR_END
+    pace = float(recording.rig.habit("pace")[0])
+    return ABRUPT if pace and any(_halts(t.coarse, pause.start_s, pace) for t in arms) else MIDDLE
+
+
+def _travel(track: Track, start_s: float, end_s: float) -> float:
+    """How far the arm ranges in a stretch. The first samples often hold a start-up transient."""
+    start, stop = track.times_s.searchsorted([start_s - track.period_s, end_s]).tolist()
+    arm = ~track.profile.gripper
+    values = track.values[arm, max(start, 2) : stop]
+    return float((np.ptp(values, axis=1) / track.profile.stride[arm]).max()) if values.size else 0
+
+
+def _halts(track: Track, time_s: float, pace: float) -> bool:
+    """Whether the arm goes from its working pace to rest within one step."""
+    at, arm = int(track.times_s.searchsorted(time_s)), track.profile.joint
+    if at < 6 or track.period_s > 0.11 or not arm.any():
+        return False
+    speeds = (track.sizes[arm, at - 6 : at + 4] / track.profile.stride[arm, None]).max(axis=0)
+    speeds /= track.period_s
+    for step in range(3, len(speeds) - 1):
+        before = speeds[step - 3 : step]
+        steady = before.min() > max(0.5 * pace, 0.6 * float(quantile(before, 1.0)))
+        if steady and speeds[step:].max() < 0.15 * before[-1]:
+            return True
+    return False

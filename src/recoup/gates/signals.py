@@ -1,0 +1,87 @@
+"""What the gates on numeric streams share: the episode's tracks, and the wording of findings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recoup.gates.base import Subject
+from recoup.gates.rig.profile import Profile
+from recoup.gates.rig.recording import Event, Recording, is_exploring
+from recoup.model.contract import PerColumn
+from recoup.model.errors import ContractError, suggest
+from recoup.model.finding import Finding
+from recoup.model.stream import Floats
+from recoup.model.vocabulary import Severity
+
+NO_MOTION = "there is no action or state stream with enough samples"
+MOST_FINDINGS = 5
+"""How many findings of one code an episode lists. The largest are kept."""
+
+
+def recording_of(subject: Subject) -> Recording:
+    """The episode's tracks, shared by every gate."""
+    return subject.derive(_recording)
+
+
+def _recording(subject: Subject) -> Recording:
+    episode, setting = subject.episode, subject.setting
+    return Recording(episode, setting.rig, is_exploring(episode, setting.contract))
+
+
+def largest(events: Sequence[Event]) -> list[Event]:
+    """The few events that most exceed their limits, in order of time."""
+    worst = sorted(events, key=lambda e: -abs(e.size) / (e.limit or 1))[:MOST_FINDINGS]
+    return sorted(worst, key=lambda e: e.start_s)
+
+
+def subject_of(profile: Profile, columns: Sequence[int]) -> str:
+    """How a sentence begins that is about some columns of a stream."""
+    if not columns or profile.width == 1:
+        return f"'{profile.name}'"
+    first = profile.label(columns[0]).replace("column", "Column")
+    others = len(columns) - 1
+    company = f", with {others} other column{'s' * (others > 1)}," if others else ""
+    return f"{first} of '{profile.name}'{company}"
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """Names in a sentence, cut short where there are many."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def amount(value: float) -> str:
+    """Three significant digits, without an exponent for ordinary sizes."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def finding(
+    code: str, severity: Severity, profile: Profile, event: Event, predicate: str, **fields: Any
+) -> Finding:
+    """A finding about an event, whose message is its columns followed by `predicate`."""
+    return Finding(
+        code=code,
+        severity=severity,
+        message=f"{subject_of(profile, event.columns)} {predicate}.",
+        stream=event.stream,
+        columns=tuple(profile.names[column] for column in event.columns),
+        start_s=event.start_s,
+        end_s=event.end_s,
+        **{"value": abs(event.size), "limit": event.limit, **fields},
+    )
+
+
+def per_column(stated: PerColumn | None, profile: Profile, key: str) -> Floats:
+    """A contract's number for each column, NaN where it gives none."""
+    where = f"The contract's '{key}' for '{profile.name}'"
+    if isinstance(stated, dict):
+        for name in stated.keys() - set(profile.names):
+            raise ContractError(f"{where} names no column '{name}'.", suggest(name, profile.names))
+        return np.array([stated.get(name, np.nan) for name in profile.names])
+    if isinstance(stated, tuple) and len(stated) != profile.width:
+        raise ContractError(
+            f"{where} has {len(stated)} numbers for {profile.width} columns.",
+            "Give one number for all, one per column, or a table by column name.",
+        )
+    return np.broadcast_to(np.array(np.nan if stated is None else stated, float), profile.width)
