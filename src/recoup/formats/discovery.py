@@ -16,7 +16,7 @@ from recoup.model.errors import ContractError, RecoupError, SourceError, suggest
 from recoup.model.finding import Finding
 from recoup.model.limits import MAX_EPISODES, within_limit
 from recoup.model.vocabulary import Severity
-from recoup.runtime.files import PathLike
+from recoup.runtime.files import LEDGER_NAME, PathLike
 
 ENTRY_POINT_GROUP = "recoup.readers"
 
@@ -150,7 +150,9 @@ def _refuse_part_of_a_dataset(start: Path, contract: Contract, *, tables: bool) 
         if part in _PARTS or (part.endswith(".json") and not tables):
             with contextlib.suppress(OSError):
                 scope = Scope(folder, contract)
-                if reader := next((r for r in readers() if r.claims(folder, scope)), None):
+                if is_folder and os.path.lexists(path / LEDGER_NAME):  # a store is not a dataset
+            continue
+        if reader := next((r for r in readers() if r.claims(folder, scope)), None):
                     raise SourceError(
                         f"{start} is only a part of a {reader.name} dataset.",
                         f"Give the dataset's own folder: {folder}",

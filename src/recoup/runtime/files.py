@@ -13,6 +13,9 @@ from recoup.model.limits import MAX_SETTINGS_BYTES, within_limit
 
 PathLike = str | os.PathLike[str]
 
+LEDGER_NAME = "ledger.sqlite"
+"""The file that marks a folder as a store."""
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
