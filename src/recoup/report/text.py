@@ -1,9 +1,14 @@
 """Small pieces that every terminal rendering shares."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from recoup.model.statistics import Rate
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -37,3 +42,30 @@ def name_ranges(names: Iterable[str], *, most: int = 12) -> str:
     shown = [", ".join(g) if len(g) < 3 else f"{g[0]}–{g[-1]}" for g in groups[:most]]
     rest = sum(map(len, groups[most:]))
     return printable(", ".join(shown) + (f" and {rest:,} more" if rest else ""))
+
+
+def with_interval(rate: Rate) -> str:
+    """`3 of 10 (30%, 11–60%)`."""
+    low, high = rate.interval
+    return f"{str(rate)[:-1]}, {100 * low:.0f}–{high:.0%})" if rate.total else str(rate)
+
+
+def print_rows(
+    screen: Console, title: str, rows: Iterable[Sequence[Text | str]], header: Sequence[str] = ()
+) -> None:
+    """An indented table under a title, or nothing if it has no rows. Strings are made printable."""
+    if not (rows := list(rows)):
+        return
+    table = Table.grid(padding=(0, 2))
+    for _ in rows[0]:
+        table.add_column(overflow="fold")
+    if header:
+        table.add_row(*(Text(printable(name), "dim") for name in header))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
+    if title:
+        screen.print(Text(f"\n{printable(title)}", "bold"))
+    for line in screen.render_lines(Padding(table, (0, 0, 0, 2)), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        screen.print(text, soft_wrap=True)
