@@ -150,9 +150,7 @@ def _refuse_part_of_a_dataset(start: Path, contract: Contract, *, tables: bool) 
         if part in _PARTS or (part.endswith(".json") and not tables):
             with contextlib.suppress(OSError):
                 scope = Scope(folder, contract)
-                if is_folder and os.path.lexists(path / LEDGER_NAME):  # a store is not a dataset
-            continue
-        if reader := next((r for r in readers() if r.claims(folder, scope)), None):
+                if reader := next((r for r in readers() if r.claims(folder, scope)), None):
                     raise SourceError(
                         f"{start} is only a part of a {reader.name} dataset.",
                         f"Give the dataset's own folder: {folder}",
