@@ -16,7 +16,7 @@ from recoup.model.errors import ContractError, RecoupError, SourceError, suggest
 from recoup.model.finding import Finding
 from recoup.model.limits import MAX_EPISODES, within_limit
 from recoup.model.vocabulary import Severity
-from recoup.runtime.files import LEDGER_NAME, PathLike
+from recoup.runtime.files import PathLike
 
 ENTRY_POINT_GROUP = "recoup.readers"
 

@@ -11,6 +11,7 @@ from recoup.formats.naming import natural_order
 from recoup.model.errors import RecoupError, SourceError
 from recoup.model.finding import Finding
 from recoup.model.limits import MAX_FILES, within_limit
+from recoup.runtime.files import LEDGER_NAME
 
 _NEVER_DATA = {"__MACOSX", "__pycache__", "node_modules", "$RECYCLE.BIN", "lost+found"}
 _NEVER_DATA |= {"System Volume Information", "site-packages"}
@@ -40,6 +41,8 @@ def search(start: Path, scope: Scope, readers: Sequence[Reader]) -> Found:
         path = (pending or linked).pop()
         try:
             if (is_folder := path.is_dir()) and _again(path, visited):
+                continue
+            if is_folder and (path / LEDGER_NAME).exists():  # a store is not a dataset
                 continue
             if not (is_folder or path.is_file()):
                 continue
