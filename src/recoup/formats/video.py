@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -180,15 +181,10 @@ class VideoFile(DecodedFrames):
     def _decode(self, index: VideoIndex, wanted: range) -> Iterator[av.VideoFrame]:
         position = wanted.start
         with open_video(self.path) as container:
-            stream = container.streams.video[0]
-            stream.codec_context.thread_count = 1
-            if (keys := np.flatnonzero(index.keyframes[: wanted.start + 1])).size > 1:
-                # With B-frames a seek lands by decode time, so start one keyframe early.
-                container.seek(int(index.pts[keys[-2]]), stream=stream)
-            for frame in container.decode(stream):
+            for frame in _frames_from(container, index, wanted.start):
                 if frame.pts is not None and frame.pts < index.pts[wanted.start]:
                     continue
-                if frame.pts is not None and frame.pts > index.pts[position]:
+                if frame.is_corrupt or (frame.pts is not None and frame.pts > index.pts[position]):
                     return
                 yield frame
                 if (position := position + 1) == wanted.stop:
@@ -196,3 +192,22 @@ class VideoFile(DecodedFrames):
 
     def _damaged(self, frame: int, what: str) -> FrameError:
         return FrameError(f"{self.path.name} {what} at frame {frame}.", _RESTORE)
+
+
+def _frames_from(
+    container: av.container.InputContainer, index: VideoIndex, position: int
+) -> Iterator[av.VideoFrame]:
+    """Decoded frames from the last keyframe at or before `position`."""
+    stream = container.streams.video[0]
+    stream.codec_context.thread_count = 1
+    packets = container.demux(stream)
+    if (keys := index.pts[: position + 1][index.keyframes[: position + 1]]).size > 1:
+        # With B-frames a seek lands by decode time, so seek a keyframe early and skip packets.
+        container.seek(int(keys[-2]), stream=stream)
+        packets = dropwhile(lambda packet: _comes_before(packet, int(keys[-1])), packets)
+    for packet in packets:
+        yield from stream.decode(packet)
+
+
+def _comes_before(packet: "av.Packet[av.VideoStream]", keyframe_pts: int) -> bool:
+    return packet.pts is not None and not (packet.is_keyframe and packet.pts >= keyframe_pts)
