@@ -39,7 +39,7 @@ _ENCODERS = {
         {"preset": "ultrafast", "x265-params": "log-level=none:bframes=0:open-gop=0"},
     ),
     "vp9": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"}),
-    "av1": ("libsvtav1", {"preset": "12", "svtav1-params": "pred-struct=1:lp=1"}),
+    "av1": ("libsvtav1", {"preset": "10", "crf": "15", "svtav1-params": "pred-struct=1:lp=1"}),
 }
 
 

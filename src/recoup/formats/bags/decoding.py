@@ -128,7 +128,8 @@ def _ros(
 
 def _needed(name: str, known: Mapping[str, Any], encoding: str) -> dict[str, Any]:
     """A type and those inside it, without constants. rosbags turns their names into code."""
-    needed, pending = {}, [name]
+    needed: dict[str, Any] = {}
+    pending = [name]
     while pending:
         if (current := pending.pop()) in needed:
             continue

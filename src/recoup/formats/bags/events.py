@@ -1,4 +1,4 @@
-"""Marker and task messages, and the outcome words that they and sheets may hold."""
+"""What the messages of marker and task topics say."""
 
 import json
 import re
@@ -6,16 +6,9 @@ from typing import NamedTuple
 
 from recoup.formats.bags.decoding import Fields
 from recoup.formats.sheets.cells import word_key
-from recoup.model.vocabulary import Outcome
 
 _TEXT_KEYS = ("data", "name", "event", "text", "value", "state", "marker")
 _MAX_TEXT = 2000
-_OUTCOMES = {
-    **{outcome.value: outcome for outcome in Outcome},
-    **dict.fromkeys(("succeeded", "successful"), Outcome.SUCCESS),
-    **dict.fromkeys(("fail", "failed"), Outcome.FAILURE),
-    **dict.fromkeys(("abort", "aborted", "cancel", "cancelled"), Outcome.OPERATOR_ABORT),
-}
 
 
 class Event(NamedTuple):
@@ -52,11 +45,6 @@ def event(message: Fields, log_ns: int) -> Event:
 def marker_name(word: str) -> str:
     """One spelling for `START`, `Episode-start` and `start_episode`."""
     return word_key(word).removeprefix("episode_").removesuffix("_episode")
-
-
-def outcome_of(word: str) -> Outcome | None:
-    """The outcome that a word names, if any."""
-    return _OUTCOMES.get(marker_name(word))
 
 
 def latest_text(events: list[Event], before_ns: int | None = None) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import av
 import numpy as np
@@ -95,7 +96,7 @@ class BagFrames(DecodedFrames):
                 position += 1
                 yield frame
 
-    def _packets(self, rows: NDArray[np.int64]) -> Iterator["av.Packet | None"]:
+    def _packets(self, rows: NDArray[np.int64]) -> Iterator[Any]:
         """Parameters that came alone are joined to the next picture. None drains the decoder."""
         assert self.pictures is not None
         held = b""

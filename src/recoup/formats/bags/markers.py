@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from recoup.formats.bags.cuts import Cut
-from recoup.formats.bags.events import Event, marker_name, outcome_of
+from recoup.formats.bags.events import Event, marker_name
 from recoup.formats.bags.settings import BagSettings
+from recoup.formats.outcomes import outcome_of
 from recoup.model.finding import Finding
 from recoup.model.label import Label
 from recoup.model.stream import NS
@@ -20,7 +21,7 @@ _REPEAT_NS = NS
 def marked_cuts(
     markers: Sequence[Event], span: tuple[int, int], settings: BagSettings
 ) -> list[Cut]:
-    """Each start opens an episode; an end, an outcome or the next start closes it.
+    """Each start opens an episode; an end closes it, else an outcome, else the next start.
 
     An outcome after the end still labels it. An end before any start closes an episode that began
     before the recording did.
@@ -50,7 +51,7 @@ def marked_cuts(
 
 
 def _closes(marker: Event) -> bool:
-    return marker.value == END or outcome_of(str(marker.value)) is not None
+    return marker.value == END or outcome_of("", marker.value) is not None
 
 
 def _spelt_out(markers: Sequence[Event], settings: BagSettings) -> Iterator[Event]:
@@ -84,7 +85,7 @@ def _is_running(value: object) -> bool:
 
 def _cut(take: list[Event], limits: tuple[int, int], number: int, closes: bool, topic: str) -> Cut:
     start = take[0] if take[0].value == START else None
-    end = next(filter(_closes, take), None)
+    end = next((m for m in take if m.value == END), None) or next(filter(_closes, take), None)
     end_ns = end.log_ns if end else limits[1]
     events = [marker for marker in take if marker.log_ns <= end_ns]
     if end and not any(marker.value == END for marker in events):
@@ -107,7 +108,7 @@ def _cut(take: list[Event], limits: tuple[int, int], number: int, closes: bool, 
 
 def _labels(take: Sequence[Event], topic: str) -> Iterator[Label]:
     for _, name, detail in take:
-        if outcome := outcome_of(detail if name == END else str(name)):
+        if outcome := outcome_of("", detail if name == END else name):
             evidence = f"'{f'{name} {detail}'.strip()}' on {topic}"
             yield Label(author=topic, source=LabelSource.IMPORT, outcome=outcome, evidence=evidence)
 

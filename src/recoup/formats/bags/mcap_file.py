@@ -136,6 +136,8 @@ class McapFile(RecordFile):
         else:
             found = records.Channel.read(stream)
             known = self._schemas.get(found.schema_id)
+            if known is None and found.id in self.channels:
+                return
             self.channels[found.id] = Channel(
                 found.topic,
                 known.name if known else "",

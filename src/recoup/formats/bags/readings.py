@@ -71,9 +71,9 @@ def readings(message: Fields) -> list[Reading]:
     names = next((message[key] for key in keys if isinstance(message.get(key), list)), None)
     if names is not None and all(isinstance(name, str) for name in names):
         return list(_named_joints(message, tuple(names)))
-    if _is_records(joints := message.get("joints"), "name"):
+    if joints := _records(message.get("joints"), "name"):
         return list(_joint_records([(joint["name"], joint) for joint in joints]))
-    if _is_records(transforms := message.get("transforms"), "child_frame_id"):
+    if transforms := _records(message.get("transforms"), "child_frame_id"):
         frames = {t["child_frame_id"]: t.get("transform", t) for t in transforms}
         return [_flattened("", frames, keep_prefix=True)._replace(by_name=True)]
     return list(_any_numbers(message))
@@ -87,12 +87,11 @@ def _nanoseconds(time: Fields) -> int | None:
     return max(0, min(seconds * NS + rest, MAX_TIME_NS))
 
 
-def _is_records(value: Any, key: str) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(item, dict) and isinstance(item.get(key), str) for item in value)
-    )
+def _records(value: Any, key: str) -> list[Fields]:
+    """`value` if it is a list of messages that each have text under `key`, else nothing."""
+    items = value if isinstance(value, list) else []
+    fits = all(isinstance(item, dict) and isinstance(item.get(key), str) for item in items)
+    return items if fits else []
 
 
 def _array(value: Any) -> list[float] | None:

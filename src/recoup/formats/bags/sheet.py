@@ -11,9 +11,10 @@ from pydantic import JsonValue
 
 from recoup.formats.bags.clocks import SAME_CLOCK_NS, instant
 from recoup.formats.bags.cuts import Cut
-from recoup.formats.bags.events import Event, outcome_of
+from recoup.formats.bags.events import Event
 from recoup.formats.bags.recordings import Recording, stem
 from recoup.formats.naming import TASK_NAMES
+from recoup.formats.outcomes import outcome_of
 from recoup.formats.sheets.cells import is_missing, is_number, word_key
 from recoup.formats.sheets.read import read_sheet
 from recoup.formats.sheets.sheet import Row, Sheet
@@ -32,8 +33,7 @@ _COLUMNS = {
     "bag": ["bag", "file", "recording"],
     "episode": ["episode", "episode_index", "trial"],
     "task": [*TASK_NAMES],
-    "outcome": ["outcome", "result"],
-    "success": ["success"],
+    "outcome": ["outcome", "result", "success"],
 }
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -160,17 +160,9 @@ class TimeSheet:
 
     def _outcome(self, row: Row, said: dict[str, str]) -> tuple[tuple[Label, ...], list[Finding]]:
         evidence = f"{self.path.name}, line {row.line}"
-        if "outcome" in said:
-            outcome = outcome_of(said["outcome"])
-        elif "success" in said:
-            outcome = (
-                Outcome.SUCCESS
-                if self.sheet.flag(row, self.columns["success"])
-                else Outcome.FAILURE
-            )
-        else:
+        if "outcome" not in said:
             return (), []
-        if outcome is None:
+        if (outcome := outcome_of(self.columns["outcome"], said["outcome"])) is None:
             word = said["outcome"][:60]
             message = f"{evidence}: '{word}' is not an outcome. {suggest(word, Outcome)}"
             return (), [Finding(code="label.invalid", severity=Severity.WARN, message=message)]

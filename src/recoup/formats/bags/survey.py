@@ -39,7 +39,8 @@ class Survey:
         self._runs = array("q")
         self._in_run = 0
         self._watched: dict[str, bool] = {}
-        self._keyframes: dict[str, list[int]] = defaultdict(list)
+        # For each video, the time of every keyframe and of the last picture that needs it.
+        self._groups: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._tasks: list[Event] = []
         self.spoken: dict[str, Channel] = {}
         self.markers: list[Event] = []
@@ -54,8 +55,8 @@ class Survey:
             if self._watched[channel.topic]:
                 self._look(channel, message)
         self.markers.sort(key=lambda marker: marker.log_ns)
-        for times in self._keyframes.values():
-            times.sort()
+        for groups in self._groups.values():
+            groups.sort()
         self._table = np.asarray(self._runs).reshape(-1, 5)
 
     @property
@@ -66,9 +67,10 @@ class Survey:
     def window(self, cut: Cut) -> Window:
         """What it takes to load one cut."""
         lead_ns = {
-            topic: times[before - 1]
-            for topic, times in self._keyframes.items()
-            if (before := bisect_right(times, cut.start_ns))
+            topic: groups[before - 1][0]
+            for topic, groups in self._groups.items()
+            if (before := bisect_right(groups, (cut.start_ns,)))
+            and groups[before - 1][1] >= cut.start_ns
         }
         start_ns = min([cut.start_ns, *lead_ns.values()])
         runs = self._table[(self._table[:, 3] < cut.end_ns) & (self._table[:, 4] >= start_ns)]
@@ -124,8 +126,11 @@ class Survey:
                 if not self._tasks or self._tasks[-1].value != said.value:
                     self._tasks.append(said)
             elif (picture := shot(fields)) and picture.is_video:
+                groups = self._groups[channel.topic]
                 if describe(picture.kind, picture.data).opens:
-                    self._keyframes[channel.topic].append(message.log_ns)
+                    groups.append((message.log_ns, message.log_ns))
+                elif groups:
+                    groups[-1] = (groups[-1][0], max(groups[-1][1], message.log_ns))
             else:
                 self._watched[channel.topic] = False
 
