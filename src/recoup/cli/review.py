@@ -1,0 +1,104 @@
+"""`recoup review`, `recoup rubric`, `recoup onsets` and `recoup diagnose`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from recoup.cli import options
+from recoup.cli.filters import filtered
+
+if TYPE_CHECKING:
+    from recoup.store.filter import Filter
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    for command in (review, rubric, onsets, diagnose):
+        app.command()(command)
+
+
+@filtered
+def review(
+    *,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="List only the first N. On screen: 20.")
+    ] = None,
+    share: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The share to sample. Default: the rubric's.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the rubric's.")] = None,
+    sheet: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the queue as a sheet to fill in."),
+    ] = None,
+    where: "Filter",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """List what a person should look at, most informative first."""
+    from recoup.curate.review.queue import review_queue
+    from recoup.curate.sheets.export import write_review_sheet
+    from recoup.report.review import print_queue
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened:
+        queue = review_queue(opened, where, share=share, seed=seed)
+    if sheet:
+        write_review_sheet(queue.items[:limit], sheet)
+    options.print_json(queue.as_json(limit)) if as_json else print_queue(queue, limit, sheet)
+
+
+def rubric(
+    file: Annotated[Path | None, typer.Argument(help="A rubric (TOML) to adopt.")] = None,
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show the review rubric, or adopt a new one."""
+    from recoup.curate.review.rubric import adopt_rubric, current_rubric
+    from recoup.report.review import print_rubric
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened:
+        current = adopt_rubric(opened, file) if file else current_rubric(opened)
+    options.print_json(current.as_json()) if as_json else print_rubric(current)
+
+
+@filtered
+def onsets(
+    *,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show them; save nothing.")] = False,
+    where: "Filter",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Suggest when each failure began, and save that as a model's label."""
+    from recoup.curate.onset.suggest import suggest_onsets
+    from recoup.report.review import print_suggestions
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened, options.progress_bar("Reading failures") as progress:
+        found = suggest_onsets(opened, where, dry_run=dry_run, progress=progress)
+    options.print_json(found.as_json()) if as_json else print_suggestions(found)
+
+
+@filtered
+def diagnose(
+    *,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="task, time or any metadata key. Default: all that vary."),
+    ] = None,
+    where: "Filter",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show what fails and where, and what to collect next."""
+    from recoup.curate.diagnosis.diagnose import diagnose
+    from recoup.report.diagnosis import print_diagnosis
+    from recoup.store.store import Store
+
+    keys = [key.strip() for given in by or () for key in given.split(",") if key.strip()]
+    with Store.open(store) as opened:
+        found = diagnose(opened.iter_records(where), keys)
+    options.print_json(found.as_json()) if as_json else print_diagnosis(found)

@@ -1,0 +1,1 @@
+"""What fails, where, and what to collect next."""

@@ -1,0 +1,79 @@
+"""The keys by which attempts can be grouped: a few fields, periods of time, and any metadata."""
+
+import datetime as dt
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from recoup.model.errors import UsageError, suggest
+from recoup.store.record import Record
+
+FIELDS = ("task", "dataset", "outcome", "verdict")
+PERIODS = {"hour": "%H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+
+_FIRST = ("task", "condition", "operator", "shift", "robot")
+_MOST_GROUPS = 30
+_MEASUREMENT = re.compile(r".*_(s|ms|mm|at|index|id)|split|trial|sheet_row|rights|privacy")
+
+
+def group_of(record: Record, key: str) -> str | None:
+    """The attempt's value for a key, or None. Periods follow `recorded_at` as it was written."""
+    if key in FIELDS:
+        return str(value) if (value := getattr(record, key)) else None
+    if key in PERIODS and key not in record.metadata:
+        try:
+            when = dt.datetime.fromisoformat(str(record.metadata.get("recorded_at")))
+        except ValueError:
+            return None
+        return when.strftime(PERIODS[key])
+    value = record.metadata.get(key)
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def grouping_keys(records: Sequence[Record], asked: Sequence[str] = ()) -> list[str]:
+    """The keys asked for, or those that look like conditions. `time` picks a fitting period."""
+    metadata = sorted({key for record in records for key in record.metadata})
+    keys = [_period(records) if key == "time" and key not in metadata else key for key in asked]
+    for key in keys if records else ():
+        if key in PERIODS and key not in metadata and not _values(records, key):
+            raise UsageError(
+                "No attempt says when it was recorded.",
+                "Set the metadata key recorded_at, such as 2026-03-01T09:30.",
+            )
+        if key not in (known := {*FIELDS, *PERIODS, *metadata}):
+            raise UsageError(f"No attempt has the key '{key}'.", suggest(key, known | {"time"}))
+    if keys:
+        return list(dict.fromkeys(keys))
+    others = [key for key in metadata if _is_condition(records, key)]
+    candidates = dict.fromkeys([*_FIRST, *others, "dataset", _period(records)])
+    return [key for key in candidates if len(_values(records, key)) > 1]
+
+
+def grouped(records: Sequence[Record], key: str) -> dict[str | None, list[Record]]:
+    """The attempts under each value of a key, in natural order, with None last."""
+    groups: dict[str | None, list[Record]] = defaultdict(list)
+    for record in records:
+        groups[group_of(record, key)].append(record)
+
+    def order(name: str | None) -> tuple[bool, str]:
+        return name is None, re.sub(r"\d+", lambda digits: digits[0].zfill(20), name or "")
+
+    return {name: groups[name] for name in sorted(groups, key=order)}
+
+
+def _values(records: Sequence[Record], key: str) -> set[str]:
+    return {value for record in records if (value := group_of(record, key)) is not None}
+
+
+def _period(records: Sequence[Record]) -> str:
+    return next((p for p in ("day", "week") if len(_values(records, p)) <= 14), "month")
+
+
+def _is_condition(records: Sequence[Record], key: str) -> bool:
+    """Measurements such as a cycle time follow from the outcome, so they would mislead."""
+    if _MEASUREMENT.fullmatch(key) or any(
+        isinstance(record.metadata.get(key), float | dict) for record in records
+    ):
+        return False
+    return len(_values(records, key)) <= min(_MOST_GROUPS, len(records) / 3)

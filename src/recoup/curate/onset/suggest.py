@@ -1,0 +1,148 @@
+"""Suggests onsets for the failures in a store."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from recoup.curate.diagnosis.tally import Kind, kind_of
+from recoup.curate.onset.departure import FEWEST_SUCCESSES, Successes, layout
+from recoup.model.episode import Episode
+from recoup.model.errors import SourceError, StoreError
+from recoup.model.label import Label
+from recoup.model.resolution import opinions
+from recoup.model.vocabulary import FAILURES, Family, LabelSource, Outcome, Quality
+from recoup.store.filter import Filter
+from recoup.store.record import Record
+from recoup.store.store import Store
+
+AUTHOR = "recoup-onset-1"
+
+_MOST_SUCCESSES = 30
+_WENT_WRONG = (*sorted(FAILURES), Outcome.SAFETY_STOP)
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An onset and its evidence, or None and why there is none."""
+
+    id: str
+    name: str
+    onset_s: float | None
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    """`saved` counts the labels added: none on a dry run, and none that repeat earlier ones."""
+
+    suggestions: tuple[Suggestion, ...]
+    saved: int
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        return {"suggestions": [vars(each) for each in self.suggestions], "saved": self.saved}
+
+
+def suggest_onsets(
+    store: Store,
+    where: Filter | None = None,
+    *,
+    dry_run: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Suggestions:
+    """Suggest an onset for each failure and safety stop that has none, from its signals."""
+    wanted = Filter(outcome=_WENT_WRONG, has_onset=False, also=(where,) if where else ())
+    groups = defaultdict(list)
+    for record in store.records(wanted):
+        groups[record.task].append(record)
+    found: list[tuple[Record, Suggestion]] = []
+    for task, failures in groups.items():
+        for pair in _for_task(store, task, failures):
+            found.append(pair)
+            if progress:
+                progress(len(found), sum(map(len, groups.values())))
+    labels = [
+        (
+            s.id,
+            Label(author=AUTHOR, source=LabelSource.MODEL, onset_s=s.onset_s, evidence=s.evidence),
+        )
+        for record, s in found
+        if not dry_run and s.onset_s not in (None, _earlier(record))
+    ]
+    if labels:
+        store.add_labels(labels)
+    return Suggestions(tuple(suggestion for _, suggestion in found), len(labels))
+
+
+def _for_task(
+    store: Store, task: str | None, failures: Sequence[Record]
+) -> Iterator[tuple[Record, Suggestion]]:
+    same_task = store.records(Filter(outcome=(Outcome.SUCCESS,), task=(task,) if task else ()))
+    successes = [record for record in same_task if record.task == task and _is_clean(record)]
+    known: dict[object, Successes | None] = {}
+    for record in failures:
+        episode, why_not = _load(store, record), "its signals cannot be read"
+        if episode is not None and layout(episode):
+            rig = (record.dataset, str(record.metadata.get("robot")), layout(episode))
+            if rig not in known:
+                known[rig] = _fit(store, successes, record, episode)
+            why_not = f"fewer than {FEWEST_SUCCESSES} clean successes of its task to compare with"
+            if usual := known[rig]:
+                why_not = f"its signals stay among those of {usual.count} successes"
+                if left := usual.departure(episode):
+                    evidence = f"{left.column} leaves what {usual.count} successes show"
+                    yield (
+                        record,
+                        Suggestion(record.id, record.name, round(left.time_s, 3), evidence),
+                    )
+                    continue
+        time_s, evidence = min(_events(record), default=(None, why_not))
+        yield record, Suggestion(record.id, record.name, time_s, evidence)
+
+
+def _is_clean(record: Record) -> bool:
+    said = record.assessment
+    troubled = said.near_miss or said.recovered or said.mode or said.quality is Quality.SIDE_EFFECT
+    return kind_of(record) is Kind.AUTONOMOUS and not troubled
+
+
+def _fit(
+    store: Store, successes: Sequence[Record], failure: Record, like: Episode
+) -> Successes | None:
+    """Successes of the same robot and streams, those of the failure's own dataset first."""
+    episodes = []
+    for record in sorted(successes, key=lambda r: (r.dataset != failure.dataset, r.id)):
+        same_robot = record.metadata.get("robot") == failure.metadata.get("robot")
+        if not same_robot or any(name not in record.streams for name, _ in layout(like)):
+            continue
+        if (episode := _load(store, record)) and layout(episode) == layout(like):
+            episodes.append(episode)
+        if len(episodes) == _MOST_SUCCESSES:
+            break
+    return Successes(episodes) if len(episodes) >= FEWEST_SUCCESSES else None
+
+
+def _load(store: Store, record: Record) -> Episode | None:
+    try:
+        return store.episode(record) if record.revision and not record.reclaimed else None
+    except (SourceError, StoreError):
+        return None
+
+
+def _events(record: Record) -> list[tuple[float, str]]:
+    """Moments by which something had gone wrong, for when there is no departure to go by."""
+    events = [
+        *((m.time_s, "the safety stop") for m in record.markers if m.name == "safety_stop"),
+        *((i.start_s, "the first takeover") for i in record.assessment.interventions or ()),
+        *(
+            (f.start_s, f"the start of {f.code}")
+            for f in record.findings
+            if f.family is Family.BEHAVIOURAL and f.start_s and f.severity.rank
+        ),
+    ]
+    return [(time_s, what) for time_s, what in events if 0 <= time_s < record.duration_s]
+
+
+def _earlier(record: Record) -> float | None:
+    return next((x.onset_s for x in opinions(record.labels) if x.author == AUTHOR), None)

@@ -1,0 +1,166 @@
+"""A reviewer's label on some attempts."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import JsonValue
+
+from recoup.curate.review.rubric import current_rubric
+from recoup.formats.sheets.cells import word_key
+from recoup.model.errors import LabelError
+from recoup.model.label import Assessment, Interval, IntervalKind, Intervention, Label
+from recoup.model.resolution import opinions
+from recoup.model.settings import parse_settings
+from recoup.model.vocabulary import LabelSource
+from recoup.runtime.author import default_author
+from recoup.store.catalogue import Reference
+from recoup.store.record import Record
+from recoup.store.splitting import spans_between
+from recoup.store.store import Store
+from recoup.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The attempts as they now stand (a split recording as its parts), and the labels added."""
+
+    records: tuple[Record, ...]
+    added: int
+    warnings: tuple[str, ...]
+    dry_run: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        episodes = [record.as_json() for record in self.records]
+        return {
+            "added": self.added,
+            "dry_run": self.dry_run,
+            "warnings": self.warnings,
+            "episodes": episodes,
+        }
+
+
+class _Undo(Exception):
+    """Ends the transaction of a dry run."""
+
+
+@contextmanager
+def changing(store: Store, *, dry_run: bool) -> Iterator[Transaction]:
+    """A transaction, which a dry run undoes at its end so that it meets every real check."""
+    with suppress(_Undo), store.transaction() as change:
+        yield change
+        if dry_run:
+            raise _Undo
+
+
+def label_attempts(
+    store: Store,
+    attempts: Reference | Iterable[Reference],
+    *,
+    dataset: str | None = None,
+    author: str | None = None,
+    source: LabelSource = LabelSource.PERSON,
+    intervals: Sequence[Interval] = (),
+    interventions: Sequence[Intervention] = (),
+    boundaries_s: Sequence[float] = (),
+    accept: bool = False,
+    metadata: Mapping[str, JsonValue] | None = None,
+    dry_run: bool = False,
+    **fields: Any,
+) -> Labelled:
+    """Label attempts, all or none. `fields` are those of a `Label`, such as `outcome="failure"`.
+
+    `intervals` and `interventions` join those that an attempt has, unless `clears` names them.
+    `boundaries_s` split a recording into attempts. `accept` adopts what models have suggested.
+    """
+    named = [attempts] if isinstance(attempts, str | int | Record) else attempts
+    given = {name: value for name, value in fields.items() if value not in (None, "", (), [])}
+    author = default_author() if author is None else author
+    with changing(store, dry_run=dry_run) as change:
+        records = list(change.by_id(dict.fromkeys(change.find(each, dataset) for each in named)))
+        stamp = {"author": author, "source": source, "rubric": current_rubric(change).stamp}
+        labels = []
+        for record in records:
+            said = (_suggested(record) if accept else {}) | given
+            said = _with_spans(record, said, intervals, interventions)
+            if "mode" in said:
+                spelt = {word_key(mode): mode for mode in change.vocabulary(record).modes}
+                said["mode"] = spelt.get(word_key(said["mode"]), said["mode"])
+            if said or not (metadata or boundaries_s):
+                labels.append(
+                    (record.id, parse_settings(Label, stamp | said, "The label", LabelError))
+                )
+        warnings = [*change.add_labels(labels), *_incomplete(interventions)]
+        if metadata:
+            change.set_metadata(records, metadata, author=author)
+        now = []
+        for record in records:
+            if boundaries_s:
+                now += change.split(record, spans_between(record, boundaries_s), author=author)
+            else:
+                now.append(change.get(record))
+    return Labelled(tuple(now), len(labels), tuple(warnings), dry_run)
+
+
+def beside_current(
+    record: Record, intervals: Sequence[Interval], *, replace: bool = False
+) -> tuple[Interval, ...]:
+    """New intervals with those that count now, which a label with only the new ones would hide.
+
+    With `replace`, earlier ones of the same kinds go. Earlier attempt spans have done their work.
+    """
+    gone = {IntervalKind.ATTEMPT, *(interval.kind for interval in intervals if replace)}
+    kept = [each for each in record.assessment.intervals or () if each.kind not in gone]
+    return tuple(sorted(dict.fromkeys([*kept, *intervals]), key=lambda i: (i.start_s, i.kind)))
+
+
+def _with_spans(
+    record: Record,
+    said: dict[str, Any],
+    intervals: Sequence[Interval],
+    interventions: Sequence[Intervention],
+) -> dict[str, Any]:
+    cleared, spans = tuple(said.get("clears", ())), dict[str, Any]()
+    if intervals:
+        spans["intervals"] = (
+            intervals if "intervals" in cleared else beside_current(record, intervals)
+        )
+    if interventions:
+        # A fuller account of a takeover stands in for the bare span that a dataset had for it.
+        kept = [
+            earlier
+            for earlier in record.assessment.interventions or ()
+            if "interventions" not in cleared
+            and not any(
+                i.start_s < earlier.end_s and earlier.start_s < i.end_s for i in interventions
+            )
+        ]
+        spans["interventions"] = sorted([*kept, *interventions], key=lambda i: i.start_s)
+    if not spans:
+        return said
+    return said | spans | {"clears": tuple(name for name in cleared if name not in spans)}
+
+
+def _suggested(record: Record) -> dict[str, Any]:
+    models = [label for label in opinions(record.labels) if label.source is LabelSource.MODEL]
+    said = {
+        name: value
+        for label in models
+        for name in Assessment.model_fields
+        if (value := getattr(label, name)) is not None
+    }
+    if not said:
+        raise LabelError(
+            f"Episode {record.name} has no suggestion to accept.", "`recoup onsets` makes some."
+        )
+    return said | {"evidence": f"accepted from {', '.join(label.author for label in models)}"}
+
+
+def _incomplete(interventions: Sequence[Intervention]) -> list[str]:
+    return [
+        f"The intervention at {each.start_s:g} s is incomplete: it lacks {', '.join(each.missing)}."
+        for each in interventions
+        if each.missing
+    ]

@@ -1,0 +1,74 @@
+"""A diagnosis in the terminal."""
+
+from rich.console import Console
+from rich.text import Text
+
+from recoup.curate.diagnosis.diagnose import Diagnosis
+from recoup.curate.diagnosis.tally import TRIALS, Kind, Tally
+from recoup.model.statistics import Rate
+from recoup.report.text import console, counted, print_rows, printable, with_interval
+
+_MOST_GROUPS = 30
+
+
+def print_diagnosis(found: Diagnosis) -> None:
+    """Print the tallies, overall and by group, then the advice."""
+    screen, overall = console(), found.overall
+    size = f"{counted(overall.attempts, 'attempt')}, {overall.trials:,} of them fair trials"
+    screen.print(Text.assemble((size, "bold"), "  (ranges are 95% intervals)"))
+    rates = {kind: (_name(kind), with_interval(overall.rate(kind))) for kind in Kind}
+    print_rows(screen, "", [rates[kind] for kind in TRIALS if overall.trials])
+    if found.assumed:
+        screen.print(f"  Outcomes that were assumed, not observed: {found.assumed:,}.")
+    apart = [rates[kind] for kind in Kind if kind not in TRIALS and overall.kinds[kind]]
+    print_rows(screen, "Counted apart", apart)
+    for title, counts in (("mode", overall.modes), ("cause", overall.causes)):
+        rows = [(name, with_interval(Rate(n, overall.trials))) for name, n in counts.items()]
+        print_rows(screen, f"Negatives by {title}", rows)
+    for key, groups in found.by.items():
+        _print_groups(screen, key, groups)
+    if found.advice:
+        screen.print(Text("\nWhat to do next", "bold"))
+        for rank, advice in enumerate(found.advice, 1):
+            text = Text.assemble(
+                (f"{printable(advice.action)}.", "cyan"), f"\n{printable(advice.reason)}"
+            )
+            print_rows(screen, "", [(f"{rank}.", text)])
+    elif overall.attempts:
+        screen.print("\nNo group or failure mode stands out from chance.")
+
+
+def _print_groups(screen: Console, key: str, groups: dict[str | None, Tally]) -> None:
+    assisted = any(tally.kinds[Kind.ASSISTED] for tally in groups.values())
+    apart = any(tally.attempts > tally.trials for tally in groups.values())
+    header = (
+        key,
+        "negatives",
+        *["assisted"] * assisted,
+        *["apart"] * apart,
+        "main modes",
+        "main cause",
+    )
+    rows = [
+        (
+            "(not given)" if name is None else name,
+            with_interval(tally.rate(Kind.NEGATIVE)),
+            *[f"{tally.kinds[Kind.ASSISTED]:,}"] * assisted,
+            *[f"{tally.attempts - tally.trials:,}"] * apart,
+            _commonest(tally.modes, 2),
+            _commonest(tally.causes, 1),
+        )
+        for name, tally in list(groups.items())[:_MOST_GROUPS]
+    ]
+    print_rows(screen, f"By {key}", rows, header=header)
+    if (more := len(groups) - _MOST_GROUPS) > 0:
+        screen.print(f"  and {more:,} more; --json lists them all.")
+
+
+def _commonest(counts: dict[str, int], most: int) -> str:
+    known = [(name, n) for name, n in counts.items() if name not in ("unknown", "unlabelled")]
+    return ", ".join(f"{name} {n:,}" for name, n in known[:most])
+
+
+def _name(kind: Kind) -> str:
+    return kind.replace("_", " ")
