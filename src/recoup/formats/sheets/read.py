@@ -75,7 +75,7 @@ def file_kind(file: Path) -> str:
 
 
 def assemble(layout: Layout, records: Iterable[Record], decimal: DecimalMark | None) -> Sheet:
-    """The sheet that these rows make. A column with values but no name is `column N`."""
+    """The sheet that these rows make."""
     data = list(layout.data(records))
     kept = {
         name or f"column {position + 1}": position
@@ -83,7 +83,10 @@ def assemble(layout: Layout, records: Iterable[Record], decimal: DecimalMark | N
         if name or any(record.cells[position] for record in data)
     }
     rows = (Row(line, {name: cells[at] for name, at in kept.items()}) for line, cells in data)
-    return Sheet(layout.where, tuple(kept), tuple(rows), layout.units, layout.separator, decimal)
+    unnamed = tuple(name for name, position in kept.items() if not layout.names[position])
+    return Sheet(
+        layout.where, tuple(kept), tuple(rows), layout.units, layout.separator, decimal, unnamed
+    )
 
 
 def _counted(records: Iterable[Record], file: Path) -> list[Record]:

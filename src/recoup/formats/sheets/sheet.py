@@ -27,7 +27,8 @@ class Row:
 class Sheet:
     """Columns as the header spells them, and rows in order. `units` come from a row of units.
 
-    The typed readers give None for a cell with no value, and raise `CellError` for a bad one.
+    A column with values but no name is called `column N`, and is listed in `unnamed`. The typed
+    readers give None for a cell with no value, and raise `CellError` for a bad one.
     """
 
     where: str
@@ -36,6 +37,7 @@ class Sheet:
     units: dict[str, str] = field(default_factory=dict)
     separator: str | None = None
     decimal: DecimalMark | None = None
+    unnamed: tuple[str, ...] = ()
 
     def find(self, *names: str) -> str | None:
         """The column with the first of these names that one has, however it is cased or spaced."""
@@ -87,6 +89,5 @@ class Sheet:
         try:
             return None if cells.is_missing(row[column]) else parse(row[column])
         except CellError as problem:
-            raise CellError(
-                f"{self.where}, line {row.line}, column '{column}': {problem.cause}", problem.remedy
-            ) from None
+            place = f"{self.where}, line {row.line}, column '{column}'"
+            raise CellError(f"{place}: {problem.cause}", problem.remedy) from problem

@@ -1,0 +1,103 @@
+"""A store's episodes, labels and findings as tables, and a sheet for reviewers to fill in."""
+
+import json
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from recoup.checking.judge import standing
+from recoup.curate.review.queue import QueueItem
+from recoup.formats.sheets.write import write_table
+from recoup.model.errors import UsageError
+from recoup.runtime.files import PathLike
+from recoup.store.catalogue import Catalogue
+from recoup.store.filter import Filter
+from recoup.store.record import Record
+
+_TEXT, _NUMBER, _FLAG = pa.string(), pa.float64(), pa.bool_()
+_NAMING = {"id": _TEXT, "dataset": _TEXT, "episode": pa.int64()}
+_LABEL = {
+    **dict.fromkeys(("author", "source", "labelled_at", "outcome"), _TEXT),
+    "defect": _FLAG,
+    "cause": _TEXT,
+    "mode": _TEXT,
+    "onset_s": _NUMBER,
+    **dict.fromkeys(("recoverable", "recovered", "near_miss"), _FLAG),
+    **dict.fromkeys(("quality", "intervals", "interventions", "clears", "note"), _TEXT),
+    "confidence": _NUMBER,
+    "rubric": _TEXT,
+    "label_human": _FLAG,
+    "label_evidence": _TEXT,
+}
+_FINDING = {
+    **dict.fromkeys(("code", "family", "severity", "stream"), _TEXT),
+    **dict.fromkeys(("start_s", "end_s", "value", "limit"), _NUMBER),
+    "unit": _TEXT,
+    "overruled": _FLAG,
+    "message": _TEXT,
+}
+_TO_FILL = ("outcome", "defect", "cause", "mode", "onset_s", "recoverable", "recovered", "note")
+
+
+class TableKind(StrEnum):
+    """What each row of an exported table is."""
+
+    EPISODES = "episodes"
+    LABELS = "labels"
+    FINDINGS = "findings"
+
+
+def table_of(store: Catalogue, kind: TableKind | str, where: Filter | None = None) -> pa.Table:
+    """A row for each matching attempt, for each label that it ever had, or for each finding."""
+    if (kind := TableKind(kind)) is TableKind.EPISODES:
+        return store.table(where)
+    columns, rows = (_LABEL, _labels) if kind is TableKind.LABELS else (_FINDING, _findings)
+    found = (_naming(r) | row for r in store.iter_records(where) for row in rows(r))
+    return _table(found, _NAMING | columns)
+
+
+def export_table(
+    store: Catalogue, kind: TableKind | str, path: PathLike, where: Filter | None = None
+) -> int:
+    """Write `table_of` as CSV, TSV or Parquet, and return the number of rows."""
+    table = table_of(store, kind, where)
+    write_table(table, path)
+    return len(table)
+
+
+def write_review_sheet(items: Iterable[QueueItem], path: PathLike) -> None:
+    """Write the queue with empty label columns. Filled in, it is a label sheet."""
+    if Path(path).expanduser().exists():
+        raise UsageError(f"{path} exists, and may hold somebody's answers.", "Choose a new name.")
+    rows = (
+        _naming(item.record) | {"review_reason": "; ".join(reason.text for reason in item.reasons)}
+        for item in items
+    )
+    write_table(_table(rows, _NAMING | dict.fromkeys(("review_reason", *_TO_FILL), _TEXT)), path)
+
+
+def _table(rows: Iterable[dict[str, Any]], columns: Mapping[str, Any]) -> pa.Table:
+    return pa.Table.from_pylist(list(rows), pa.schema(columns.items()))
+
+
+def _naming(record: Record) -> dict[str, Any]:
+    return {"id": record.id, "dataset": record.dataset or None, "episode": record.index}
+
+
+def _labels(record: Record) -> Iterable[dict[str, Any]]:
+    for label in record.labels:
+        said = label.model_dump(mode="json", exclude_defaults=True)
+        lists = {
+            k: json.dumps(v, ensure_ascii=False) for k, v in said.items() if isinstance(v, list)
+        }
+        renamed = {"labelled_at": label.time, "label_human": label.human or None}
+        yield said | lists | renamed | {"label_evidence": label.evidence or None}
+
+
+def _findings(record: Record) -> Iterable[dict[str, Any]]:
+    counted = standing(record.findings, record.overrules)
+    for finding in record.findings:
+        yield finding.model_dump(mode="json") | {"overruled": finding not in counted}

@@ -1,0 +1,214 @@
+"""Imports a label sheet into a store, in one transaction."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from recoup.curate.review.marking import beside_current, changing
+from recoup.curate.review.rubric import current_rubric
+from recoup.curate.sheets import merging
+from recoup.curate.sheets.columns import Columns, locate
+from recoup.curate.sheets.mapping import SheetMapping
+from recoup.curate.sheets.matching import Matcher
+from recoup.curate.sheets.problems import Problems
+from recoup.curate.sheets.rows import NAMING, RowReader, Statement
+from recoup.formats.sheets.cells import is_missing, word_key
+from recoup.formats.sheets.read import read_sheet
+from recoup.formats.sheets.sheet import Sheet
+from recoup.model.errors import LabelError
+from recoup.model.label import Assessment, Label
+from recoup.model.settings import parse_settings
+from recoup.model.vocabulary import LabelSource
+from recoup.runtime.author import default_author
+from recoup.runtime.files import PathLike
+from recoup.store.history import Kind
+from recoup.store.label_checks import Vocabulary, label_problems
+from recoup.store.record import Record
+from recoup.store.store import Store
+from recoup.store.transaction import Transaction
+
+_SAYS_SOMETHING = {*Assessment.model_fields, "note", "clears"}
+
+
+@dataclass(frozen=True)
+class SheetImport:
+    """What an import did, or on a dry run would do.
+
+    `fields` and `metadata` say which column was read as what. `repeated` counts labels that the
+    store already had, `described` attempts whose metadata changed, and `created` new attempts.
+    """
+
+    sheet: str
+    rows: int
+    attempts: int
+    labels: tuple[tuple[str, Label], ...]
+    repeated: int
+    described: int
+    created: int
+    fields: dict[str, str]
+    metadata: dict[str, str]
+    warnings: tuple[str, ...]
+    dry_run: bool = False
+
+    @property
+    def outcomes(self) -> dict[str, int]:
+        """The outcomes among the added labels, commonest first."""
+        return dict(Counter(str(x.outcome) for _, x in self.labels if x.outcome).most_common())
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        labels = [
+            {"id": i, **x.model_dump(mode="json", exclude_defaults=True)} for i, x in self.labels
+        ]
+        return vars(self) | {"added": len(labels), "labels": labels, "outcomes": self.outcomes}
+
+
+def import_labels(
+    store: Store,
+    path: PathLike,
+    *,
+    mapping: SheetMapping | PathLike | None = None,
+    dataset: str | None = None,
+    author: str | None = None,
+    source: LabelSource = LabelSource.PERSON,
+    dry_run: bool = False,
+) -> SheetImport:
+    """Add a sheet's labels and metadata, or raise `SheetError` with every problem and add none.
+
+    `dataset` says whose episodes the rows number. `author` and `source` are for rows without one.
+    """
+    if not isinstance(mapping, SheetMapping):
+        mapping = SheetMapping() if mapping is None else SheetMapping.load(mapping)
+    sheet = read_sheet(
+        path,
+        expect=mapping.header_names(),
+        worksheet=mapping.worksheet,
+        encoding=mapping.encoding,
+        decimal=mapping.decimal,
+    )
+    if not sheet.rows:
+        raise LabelError(f"{sheet.where} has a header but no rows.", "Check what was exported.")
+    defaults = {"author": author or default_author(), "source": source}
+    with changing(store, dry_run=dry_run) as change:
+        done = _Import(change, sheet, Path(path), mapping, defaults).run(dataset)
+    return replace(done, dry_run=dry_run)
+
+
+class _Import:
+    def __init__(
+        self,
+        change: Transaction,
+        sheet: Sheet,
+        file: Path,
+        mapping: SheetMapping,
+        defaults: dict[str, Any],
+    ) -> None:
+        self._change, self._sheet, self._file, self._mapping = change, sheet, file, mapping
+        self._defaults = defaults | {"rubric": current_rubric(change).stamp}
+        own = mapping.model_dump(mode="json", exclude_defaults=True)
+        self._problems = Problems(sheet.where, own)
+        self._columns: Columns = locate(sheet, mapping, self._problems)
+        self._vocabularies: dict[object, Vocabulary] = {}
+        self._records: dict[str, Record] = {}
+
+    def run(self, dataset: str | None) -> SheetImport:
+        sheet, columns, problems = self._sheet, self._columns, self._problems
+        matcher = Matcher(self._change, sheet, columns, self._mapping, dataset)
+        named = matcher.can_match(problems)
+        ids = matcher.match(self._file.stem, problems) if named else [None] * len(sheet.rows)
+        self._records = {r.id: r for r in self._change.by_id(dict.fromkeys(filter(None, ids)))}
+        declared = self._declare_modes() if self._mapping.new_modes else []
+        statements = merging.merged(self._read(ids), problems)
+        labels, repeated = self._labels(statements)
+        if self._mapping.match == "new" and not dataset and {*dict(labels)} - matcher.created:
+            problems.add(
+                None,
+                f"A sheet named '{self._file.stem}' was imported before and said otherwise. If "
+                f"this corrects it, add --dataset '{self._file.stem}'; if not, another name.",
+            )
+        problems.raise_if_any()
+        warnings = self._change.add_labels(labels)
+        if declared:
+            warnings.append(f"These modes are new to the store: {', '.join(declared)}.")
+        for id in filter(matcher.created.__contains__, self._records):
+            self._change.note(Kind.CLOSED, id, {})
+        if not any(field not in (*NAMING, "author", "source") for field in columns.fields):
+            warnings.append("No column holds a label. Map one with --column outcome=COLUMN.")
+        return SheetImport(
+            *(sheet.where, len(sheet.rows), len(self._records), tuple(labels), repeated),
+            *(self._describe(statements), len(matcher.created), columns.fields, columns.metadata),
+            tuple(warnings),
+        )
+
+    def _declare_modes(self) -> list[str]:
+        if (column := self._columns.fields.get("mode")) is None:
+            return []
+        vocabularies = {self._vocabulary(record) for record in [None, *self._records.values()]}
+        known = [*self._mapping.words.get("mode", ()), *(m for v in vocabularies for m in v.modes)]
+        used = {word_key(row[column]) for row in self._sheet.rows if not is_missing(row[column])}
+        self._change.declare(modes=(new := sorted(used - {*map(word_key, known)})))
+        self._vocabularies.clear()
+        return new
+
+    def _vocabulary(self, record: Record | None) -> Vocabulary:
+        if (contract := record and record.contract) not in self._vocabularies:
+            self._vocabularies[contract] = self._change.vocabulary(record)
+        return self._vocabularies[contract]
+
+    def _read(self, ids: Sequence[str | None]) -> list[tuple[str, Statement]]:
+        reader = RowReader(self._sheet, self._columns, self._mapping, self._problems)
+        task = self._columns.fields.get("task")
+        found = []
+        for id, row in zip(ids, self._sheet.rows, strict=True):
+            record = self._records.get(id or "")
+            statement = reader.read(row, self._vocabulary(record).modes)
+            if record is None:
+                continue
+            # A sheet's short name for the task must not replace the recorded instruction unasked.
+            wanted = record.task is None or "task" in self._mapping.columns
+            if task and wanted and not is_missing(row[task]):
+                statement.metadata["task"] = str(row[task])
+            if self._columns.exported:
+                statement.said = merging.edits(record, statement.said)
+            found.append((record.id, statement))
+        return found
+
+    def _labels(
+        self, statements: list[tuple[str, Statement]]
+    ) -> tuple[list[tuple[str, Label]], int]:
+        labels, repeated = [], 0
+        for id, statement in statements:
+            if not (statement.spans or _SAYS_SOMETHING & {*statement.said}):
+                continue
+            with self._problems.at(statement.line):
+                record = self._records[id]
+                if not merging.is_news(label := self._label(record, statement), record.labels):
+                    repeated += 1
+                    continue
+                for problem in label_problems(record, label, self._vocabulary(record)):
+                    self._problems.add(statement.line, problem)
+                self._records[id] = record.model_copy(update={"labels": (*record.labels, label)})
+                labels.append((id, label))
+        return labels, repeated
+
+    def _label(self, record: Record, statement: Statement) -> Label:
+        evidence = f"{merging.EVIDENCE}{self._file.name}, line {statement.line}"
+        said = self._defaults | {"evidence": evidence} | statement.said
+        if time := said.pop("labelled_at", None):
+            said |= {"time": time, "rubric": statement.said.get("rubric")}
+        if statement.spans:
+            spans = [*said.get("intervals", ()), *statement.spans]
+            said["intervals"] = beside_current(record, spans, replace=True)
+        return parse_settings(Label, said, "The label", LabelError)
+
+    def _describe(self, statements: list[tuple[str, Statement]]) -> int:
+        alike = defaultdict(list)
+        for id, statement in statements:
+            if new := merging.new_metadata(self._records[id], statement.metadata):
+                alike[json.dumps(new)].append(id)
+        for values, ids in alike.items():
+            self._change.set_metadata(ids, json.loads(values), author=self._defaults["author"])
+        return len({id for ids in alike.values() for id in ids})

@@ -1,0 +1,70 @@
+"""The options of `recoup label`, read by the same rules as the cells of a sheet."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import JsonValue
+
+from recoup.curate.sheets import values
+from recoup.formats.sheets.cells import parse_seconds, word_key
+from recoup.model.errors import LabelError
+from recoup.model.label import Interval, IntervalKind
+from recoup.model.settings import decode_text
+from recoup.runtime.files import read_settings
+from recoup.store.metadata import parse_assignments
+
+
+def fields(words: Mapping[str, str | None], clears: Iterable[str]) -> dict[str, Any]:
+    """Arguments for `label_attempts`, from the texts given for its fields."""
+    said = {name: _field(name, text) for name, text in words.items() if text is not None}
+    names = ("onset_s" if word_key(name) == "onset" else word_key(name) for name in clears)
+    return said | {"clears": tuple(names)}
+
+
+def spans(
+    intervals: Mapping[str, Iterable[str] | None],
+    interventions: Iterable[str],
+    boundaries: Iterable[str],
+) -> dict[str, Any]:
+    """The same for stretches of time. Intervals are listed by kind, or under "" with their own."""
+    return {
+        "intervals": [_interval(k, text) for k, texts in intervals.items() for text in texts or ()],
+        "interventions": [
+            record
+            for given in interventions
+            for record in values.parse_records("interventions", _json_or_file(given))
+        ],
+        "boundaries_s": [parse_seconds(time, _mark(time)) for time in boundaries],
+    }
+
+
+def metadata(assignments: Iterable[str]) -> dict[str, JsonValue]:
+    """Metadata from `KEY=VALUE` texts."""
+    return parse_assignments(assignments)
+
+
+def _field(name: str, text: str) -> Any:
+    if name == "outcome":
+        return values.parse_outcome(text)
+    if name == "onset_s":
+        return parse_seconds(text, _mark(text))
+    return text if name == "mode" else values.parse_word(name, text, values.VOCABULARIES[name])
+
+
+def _mark(text: str) -> Any:
+    return None if "," in text else "."
+
+
+def _interval(kind: str, text: str) -> Interval:
+    if not kind:
+        head, equals, times = text.rpartition("=")
+        kind, _, name = head.partition(":")
+        kind = values.parse_word("kind of interval", kind if equals else text, tuple(IntervalKind))
+        text = f"{name}={times}"
+    return values.parse_interval(IntervalKind(kind), text, _mark(text))
+
+
+def _json_or_file(given: str) -> str:
+    if given.lstrip().startswith(("{", "[")):
+        return given
+    return decode_text(read_settings(given, "intervention", LabelError))
