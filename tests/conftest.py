@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,26 @@ def samples():
     if not folder.is_dir():
         pytest.skip(f"no sample data at {folder}; set RECOUP_SAMPLES")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo, run once. Copy its folder before changing anything in it."""
+    from recoup.workflows.demo import run_demo
+
+    return run_demo(tmp_path_factory.mktemp("demo") / "recoup-demo")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Chromium, driven by Playwright."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = os.environ.get("RECOUP_CHROMIUM") or next(
+        filter(None, map(shutil.which, names)), None
+    )
+    if program is None:
+        pytest.skip("no Chromium on PATH; install it or set RECOUP_CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

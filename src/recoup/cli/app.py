@@ -89,5 +89,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _could_not_run(message: str) -> NoReturn:
     from recoup.report.text import printable
 
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    print("Error:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
     raise SystemExit(2)

@@ -6,6 +6,8 @@ from recoup.model.errors import SourceError
 from recoup.model.stream import Camera, Signal
 from recoup.model.vocabulary import Role, VideoMode
 
+_CONTENT_ROLES = (Role.ACTION, Role.STATE, Role.EFFORT, Role.FORCE)
+
 
 def fingerprints(subject: Subject) -> dict[str, str | None]:
     """Each stream's fingerprint; None for one that is empty, unreadable or a camera left unread."""
@@ -22,10 +24,10 @@ def fingerprints(subject: Subject) -> dict[str, str | None]:
 
 
 def content_signals(episode: Episode) -> list[Signal]:
-    """The signals that say what happened: actions and states, or else whatever was sensed.
+    """The signals that say what happened: commands and sensors, or else whatever there is.
 
     Rewards are left out, since relabelling changes them.
     """
-    chosen = episode.signals(Role.ACTION) + episode.signals(Role.STATE)
+    chosen = [signal for role in _CONTENT_ROLES for signal in episode.signals(role)]
     chosen = chosen or [signal for signal in episode.signals() if signal.role is not Role.REWARD]
     return [signal for signal in chosen if signal.values.size]

@@ -126,16 +126,21 @@ class Gap(Gate):
 class Loss(Gate):
     """The share of samples that never came, against the contract's `budgets.frame_loss`.
 
-    Loss that is all in one long hole is left to `time.gap`.
+    Loss that is all in one long hole is left to `time.gap`. A device that skips in nearly every
+    episode may never have promised a steady rate: where neither a rate nor a budget is declared,
+    its usual loss only warns.
     """
 
     name = "time.loss"
     codes = {"time.loss": "Frames lost"}
 
-    def inspect(self, subject: Subject) -> Iterator[Note]:
+    min_episodes: int = 10
+    habit_factor: float = 3.0
+
+    def inspect(self, subject: Subject) -> Iterator[Note | Sketch]:
         yield from untimed(subject, self.name)
-        budget = subject.setting.contract.budgets.frame_loss
-        shares = []
+        budgets = subject.setting.contract.budgets
+        shares, undecided = [], []
         for line in subject.derive(timelines):
             if not line.periodic:
                 reason = f"'{line.stream.name}' keeps no steady rate, so loss cannot be counted."
@@ -146,21 +151,48 @@ class Loss(Gate):
             shares.append(lost / due)
             yield Measure("frame_loss", lost / due, line.stream.name)
             scattered = lost - line.lost[line.lost * line.period_s >= Gap.fail_s].sum()
-            if scattered / due > budget:
+            if scattered / due > budgets.frame_loss:
                 places = np.flatnonzero(line.lost)
-                yield Finding(
+                finding = Finding(
                     code="time.loss",
                     severity=Severity.FAIL,
                     stream=line.stream.name,
                     message=f"{lost:,} of {due:,} samples ({lost / due:.1%}) never came; the "
-                    f"budget is {budget * 100:g}%.",
+                    f"budget is {budgets.frame_loss * 100:g}%.",
                     start_s=line.seconds[places[0]],
                     end_s=line.seconds[places[-1] + 1],
                     value=lost / due,
-                    limit=budget,
+                    limit=budgets.frame_loss,
                 )
+                if line.stream.clock.rate_hz or "frame_loss" in budgets.model_fields_set:
+                    yield finding
+                else:
+                    undecided.append(finding)
         if shares:
             yield Measure("frame_loss", max(shares))
+            yield Sketch(undecided)
+
+    def pool(
+        self, members: Sequence[Member], setting: Setting
+    ) -> Iterator[tuple[Member | None, Note]]:
+        shares = defaultdict(list)
+        for finding in (finding for member in members for finding in member.sketch):
+            shares[finding.stream].append(finding.value)
+        habits = {
+            stream: median(lost)
+            for stream, lost in shares.items()
+            if len(lost) >= max(self.min_episodes, 0.8 * len(members))
+        }
+        for member in members:
+            for finding in member.sketch:
+                if finding.value <= self.habit_factor * habits.get(finding.stream, 0):
+                    message = (
+                        f"{finding.message} This is usual for the rig, which declares no rate."
+                    )
+                    finding = finding.model_copy(
+                        update={"severity": Severity.WARN, "message": message}
+                    )
+                yield member, finding
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,15 @@ from numpy.typing import NDArray
 from recoup.gates.base import Gate, Member, Note, Setting, Sketch, Subject
 from recoup.gates.fingerprints import content_signals, fingerprints
 from recoup.model.finding import Finding, Unchecked
-from recoup.model.stream import Floats
-from recoup.model.vocabulary import Severity
+from recoup.model.stream import Floats, Signal
+from recoup.model.vocabulary import Role, Severity
 
 EXACT = 1.0
 """The `value` of a finding about an exact copy. Near duplicates have less."""
 
 _HASHES = 24
 _RUN_ROWS = 4
+_RUN_VALUES = 64
 _BINS = 24
 _DIMENSIONS = 16
 _MOST_PARTNERS = 20
@@ -38,7 +39,6 @@ Pair = tuple[int, int, float, str]
 @dataclass(frozen=True, slots=True)
 class _Print:
     content: bytes
-    pictures: tuple[str, ...]
     steps: int
     width: int = 0
     runs: bytes = b""
@@ -62,9 +62,9 @@ class Duplicates(Gate):
         known = subject.derive(fingerprints)
         signals = content_signals(subject.episode)
         pictures = tuple(sorted(filter(None, (known[c.name] for c in subject.episode.cameras))))
-        values = [signal.values for signal in signals if len(signal) == len(signals[0])]
-        rows = np.hstack(values, dtype=np.float64) if values else np.empty((0, 0))
-        rows = np.nan_to_num(rows, nan=0.0, posinf=0.0, neginf=0.0).clip(-1e18, 1e18)
+        aligned = [signal for signal in signals if len(signal) == len(signals[0])]
+        rows = np.hstack([s.values for s in aligned] or [np.empty((0, 0))], dtype=np.float64)
+        rows[~(np.abs(rows) < 1e18)] = 0
         moves = bool(rows.size and (rows != rows[0]).any())
         if not (moves or pictures):
             yield Unchecked(gate=self.name, reason="There is no motion or picture to compare.")
@@ -72,12 +72,11 @@ class Duplicates(Gate):
         parts = [*sorted(known[signal.name] or "" for signal in signals), *pictures * (not moves)]
         content = hashlib.sha256("".join(parts).encode()).digest()[:16]
         if not moves or len(rows) < 2 * _RUN_ROWS:
-            yield Sketch(_Print(content, pictures, len(rows)))
+            yield Sketch(_Print(content, len(rows)))
         else:
-            size = float(np.sqrt(rows.var(axis=0).sum()))
-            yield Sketch(
-                _Print(content, pictures, len(rows), rows.shape[1], _runs(rows), _path(rows), size)
-            )
+            runs = _runs(rows)
+            size = _balance(rows, aligned)
+            yield Sketch(_Print(content, len(rows), rows.shape[1], runs, _path(rows), size))
 
     def pool(
         self, members: Sequence[Member], setting: Setting
@@ -138,10 +137,12 @@ def _runs(rows: Floats) -> bytes:
     words = (rows.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
     hashes = words @ _multipliers(rows.shape[1])
     hashes = hashes[np.append(True, hashes[1:] != hashes[:-1])]
-    if len(hashes) < _RUN_ROWS:
+    # A few coarse columns repeat by chance, so their runs must be longer.
+    length = max(_RUN_ROWS, _RUN_VALUES // rows.shape[1])
+    if len(hashes) < length:
         return b""
-    windows = np.lib.stride_tricks.sliding_window_view(hashes ^ (hashes >> 29), _RUN_ROWS)
-    return np.unique(windows @ _multipliers(_RUN_ROWS))[:_HASHES].tobytes()
+    windows = np.lib.stride_tricks.sliding_window_view(hashes ^ (hashes >> 29), length)
+    return np.unique(windows @ _multipliers(length))[:_HASHES].tobytes()
 
 
 def _shared(one: list[int], other: list[int]) -> float:
@@ -150,6 +151,20 @@ def _shared(one: list[int], other: list[int]) -> float:
     sets = [{value for value in hashes if value <= ceiling} for hashes in (one, other)]
     fewest = min(map(len, sets))
     return len(sets[0] & sets[1]) / fewest if fewest >= 6 else 0.0
+
+
+def _balance(rows: Floats, signals: Sequence[Signal]) -> float:
+    """Scale forces in place to count as much as the motion, and return the RMS size of it all."""
+    variances = rows.var(axis=0)
+    forces = np.repeat(
+        [signal.role in (Role.EFFORT, Role.FORCE) for signal in signals],
+        [signal.width for signal in signals],
+    )
+    motion, force = variances[~forces].sum(), variances[forces].sum()
+    if not (motion and force):
+        return float(np.sqrt(motion + force))
+    rows[:, forces] = (rows[:, forces] - rows[:, forces].mean(axis=0)) * np.sqrt(motion / force)
+    return float(np.sqrt(2 * motion))
 
 
 def _path(rows: Floats) -> NDArray[np.float32]:

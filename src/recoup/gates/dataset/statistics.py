@@ -28,6 +28,7 @@ class StoredStatistics(Gate):
 
     tolerance: float = 0.05
     quantile_tolerance: float = 0.15
+    min_share: float = 0.02
 
     def inspect(self, subject: Subject) -> Iterator[Note | Sketch]:
         sums = {}
@@ -61,11 +62,14 @@ class StoredStatistics(Gate):
             if wrong:
                 names = ", ".join(name for name, *_ in wrong)
                 _, column, stored, truth = wrong[0]
+                profile = setting.rig.streams.get(stream)
+                named = profile and profile.named and column < len(profile.names)
+                where = f"'{profile.names[column]}'" if profile and named else f"column {column}"
                 finding = Finding(
                     code="dataset.statistics",
                     severity=Severity.WARN,
                     stream=stream,
-                    message=f"The stored {names} would distort normalisation: in column {column}, "
+                    message=f"The stored {names} would distort normalisation: in {where}, "
                     f"{wrong[0][0]} is stored as {stored:.4g}, but {truth}. Recompute them.",
                     value=stored,
                 )
@@ -87,7 +91,7 @@ class StoredStatistics(Gate):
         for at, name in enumerate(name for name in _QUANTILES if name in stored):
             excess = shares[2 * at : 2 * at + 2] - [[_QUANTILES[name]], [1 - _QUANTILES[name]]]
             side, column = map(int, np.unravel_index(excess.argmax(), excess.shape))
-            if excess[side, column] > 0.005 + 1 / counts.sum():
+            if excess[side, column] > self.min_share + 1 / counts.sum():
                 where = f"{shares[2 * at + side, column]:.0%} of the values lie far"
                 yield name, column, stored[name][column], f"{where} {('below', 'above')[side]} it"
 

@@ -49,6 +49,7 @@ def evidence_for(finding: Finding, episode: Episode, other: Other) -> Evidence:
     if finding.family is Family.SEMANTIC or not episode.steps:
         return Evidence()
     stream = episode.streams.get(finding.stream or "")
+    signal = episode.reference if stream is None else stream
     plots: list[Plot | None] = []
     stills: list[Still] = []
     with contextlib.suppress(SourceError), np.errstate(all="ignore"):
@@ -62,9 +63,8 @@ def evidence_for(finding: Finding, episode: Episode, other: Other) -> Evidence:
             stills += _around(finding, episode, stream)
             if finding.code in ("sync.camera", "video.frozen", "video.repeated"):
                 plots.append(_change_against_motion(finding, episode, stream))
-        elif finding.code != "stream.missing" and not isinstance(stream, Camera):
-            if isinstance(signal := stream or episode.reference, Signal):
-                plots += _columns(finding, episode, signal)
+        elif finding.code != "stream.missing" and isinstance(signal, Signal):
+            plots += _columns(finding, episode, signal)
     return Evidence([drawn for drawn in plots if drawn], stills)
 
 

@@ -1,0 +1,1 @@
+"""Copies of real datasets, and the faults that the detection benchmark plants in them."""

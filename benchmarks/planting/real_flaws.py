@@ -1,0 +1,9 @@
+"""Flaws that the sample recordings really have, so that naming them is no false alarm.
+
+These are model-labelled, each from the raw values or frames of an episode that a check flagged.
+"""
+
+REAL_FLAWS: dict[tuple[str, str], tuple[int, ...]] = {
+    # Steps of 200 ms at 10 fps that no short step makes up for, in 2–7% of the rows.
+    ("cr5-v21-av1", "time.loss"): (0, 2, 4, 7, 11, 15),
+}
