@@ -1,0 +1,1 @@
+"""The ledger and the raw files. Nothing else writes to them."""

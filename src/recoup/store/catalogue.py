@@ -1,0 +1,319 @@
+"""Everything that can be read from a store, from a snapshot of it, or inside a transaction."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from recoup.formats.base import Entry
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode
+from recoup.model.errors import StoreError, UsageError, suggest
+from recoup.model.label import Label
+from recoup.store import ledger, lookup, queries, schema
+from recoup.store.database import batches
+from recoup.store.filter import Filter
+from recoup.store.history import History, Kind
+from recoup.store.judging import Words
+from recoup.store.label_checks import Vocabulary, label_problems
+from recoup.store.ledger import Event
+from recoup.store.projection import read_histories, read_once
+from recoup.store.record import Record
+from recoup.store.schema import attempts, events
+from recoup.store.shelves import Shelves
+from recoup.store.vault import Vault, hash_file
+from recoup.store.views import Attempt, Recording, Unavailable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Reference = str | int | Record
+"""An attempt: its record, its id or the start of it, or its episode number or key."""
+
+
+class DatasetInfo(NamedTuple):
+    """A dataset that attempts were last seen in."""
+
+    name: str
+    path: str
+    format: str
+    attempts: int
+
+
+class Catalogue:
+    """Questions about attempts and events."""
+
+    def __init__(self, vault: Vault, until: int | None = None) -> None:
+        self.vault = vault
+        self._until = until
+        self._contracts: dict[str, Contract] = {}
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """A connection for the store's own modules. The tables are not a public interface."""
+        raise NotImplementedError
+
+    @property
+    def position(self) -> int:
+        """The position of the last event, which names this state of the store."""
+        with self.reading() as connection:
+            return ledger.head(connection) if self._until is None else self._until
+
+    def count(self, where: Filter | None = None) -> int:
+        """How many attempts match."""
+        return self.counts((), where).get((), 0)
+
+    def counts(
+        self, by: str | Sequence[str], where: Filter | None = None
+    ) -> dict[tuple[Any, ...], int]:
+        """Attempts per combination of columns, metadata keys, `day`, `route` and `finding`."""
+        query = queries.grouped([by] if isinstance(by, str) else by, where)
+        with self.reading() as connection:
+            return {tuple(row[:-1]): row[-1] for row in connection.execute(query)}
+
+    def ids(
+        self,
+        where: Filter | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        order: str | None = None,
+    ) -> list[str]:
+        """The matching attempts' ids, oldest first or by a column (`-steps` descends)."""
+        query = sa.select(attempts.c.id).where(queries.selected(where))
+        query = query.order_by(*queries.ordering(order)).limit(limit).offset(offset or None)
+        with self.reading() as connection:
+            return list(connection.scalars(query))
+
+    def records(
+        self,
+        where: Filter | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+        order: str | None = None,
+    ) -> list[Record]:
+        """The matching attempts. For very many, `counts` and `table` are quicker."""
+        return list(self.by_id(self.ids(where, limit=limit, offset=offset, order=order)))
+
+    def iter_records(self, where: Filter | None = None) -> Iterator[Record]:
+        """The matching attempts, a few in memory at a time."""
+        return self.by_id(self.ids(where))
+
+    def by_id(self, ids: Iterable[str]) -> Iterator[Record]:
+        """The records with exactly these ids, in this order."""
+        return (Record.model_validate(json.loads(text)) for text in self.json_by_id(ids))
+
+    def json_by_id(self, ids: Iterable[str]) -> Iterator[str]:
+        """The same records as JSON text, without the cost of parsing it."""
+        for batch in batches(ids):
+            with self.reading() as connection:
+                named = sa.select(attempts.c.id, attempts.c.seq).where(attempts.c.id.in_(batch))
+                seqs = {row.id: row.seq for row in connection.execute(named)}
+                held = sa.select(schema.records).where(schema.records.c.seq.in_(seqs.values()))
+                texts = {row.seq: row.record for row in connection.execute(held)}
+            for id in batch:
+                if id not in seqs:
+                    raise StoreError(f"The store has no attempt '{id}'.", "See `recoup ls`.")
+                yield texts[seqs[id]]
+
+    def table(
+        self,
+        where: Filter | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        metadata: bool | Sequence[str] = True,
+        measures: bool | Sequence[str] = False,
+    ) -> "pa.Table":
+        """The matching attempts as columns, then metadata as text, then measures: all, or by key.
+
+        A key that clashes with another column is named `metadata.<key>` or `measure.<key>`.
+        """
+        from recoup.store.arrow import make_table
+
+        known = [*queries.COLUMNS, "routes", "findings"]
+        for name in columns or ():
+            if name not in known:
+                raise UsageError(f"There is no column '{name}'.", suggest(name, known, most=40))
+        with self.reading() as connection:
+            chosen = known if columns is None else columns
+            return make_table(connection, queries.selected(where), chosen, metadata, measures)
+
+    def names(self, kind: str) -> list[str]:
+        """The `metadata` keys, `measure` names, `finding` codes or `author`s that are in use."""
+        from recoup.store.arrow import names_of
+
+        with self.reading() as connection:
+            return names_of(connection, kind)
+
+    def datasets(self) -> list[DatasetInfo]:
+        """The datasets, each with the number of attempts that were last seen in it."""
+        counts = self.counts(["dataset", "path", "format"])
+        return sorted(DatasetInfo(*key, count) for key, count in counts.items() if key[1])
+
+    def find(self, attempt: Reference, dataset: str | None = None) -> str:
+        """An attempt's id. An episode number that several datasets have needs `dataset`."""
+        if isinstance(attempt, Record):
+            return attempt.id
+        if isinstance(attempt, int):
+            return self.find_episode(attempt, dataset)
+        with self.reading() as connection:
+            return lookup.find(connection, str(attempt), dataset)
+
+    def find_episode(self, episode: int | str, dataset: str | None = None) -> str:
+        """The id of the attempt with this number or key in its source."""
+        with self.reading() as connection:
+            return lookup.find_episode(connection, str(episode), dataset)
+
+    def get(self, attempt: Reference, dataset: str | None = None) -> Record:
+        """One attempt's record."""
+        return next(self.by_id([self.find(attempt, dataset)]))
+
+    def retry_chain(self, attempt: Reference) -> list[Record]:
+        """The first try and all that followed from it, oldest first."""
+        chain, edge = set[str](), {self.find(attempt)}
+        with self.reading() as connection:
+            while edge:
+                chain |= edge
+                linked = sa.or_(attempts.c.id.in_(edge), attempts.c.retry_of.in_(edge))
+                rows = connection.execute(
+                    sa.select(attempts.c.id, attempts.c.retry_of).where(linked)
+                )
+                edge = {id for row in rows for id in row if id} - chain
+        records = {record.id: record for record in self.iter_records(Filter(id=tuple(chain)))}
+
+        def depth(record: Record) -> int:
+            seen = [record.id]
+            while (earlier := records[seen[-1]].retry_of) in records and earlier not in seen:
+                seen.append(str(earlier))
+            return len(seen)
+
+        return sorted(records.values(), key=depth)
+
+    def events(
+        self, kind: str | None = None, subject: str | None = None, *, after: int = 0
+    ) -> list[Event]:
+        """The events of a kind, about a subject, or past a position; oldest first."""
+        conditions = [events.c.position > after] if after else []
+        conditions += [] if kind is None else [events.c.kind == kind]
+        conditions += [] if subject is None else [events.c.subject == subject]
+        conditions += [] if self._until is None else [events.c.position <= self._until]
+        with self.reading() as connection:
+            return list(ledger.read(connection, *conditions))
+
+    def document(self, kind: str, name: str) -> Event | None:
+        """The latest event of this kind under this name."""
+        return next(reversed(self.events(kind, name)), None)
+
+    def history(self, attempt: Reference) -> list[Event]:
+        """Every event about an attempt, other layers' too."""
+        return self.events(subject=self.find(attempt))
+
+    def histories(self, ids: Iterable[str]) -> dict[str, History]:
+        """The folded events of those ids that exist: all revisions, gatings and places."""
+        with self.reading() as connection:
+            return read_histories(connection, ids, self._until)
+
+    def pins(self) -> dict[str, list[str]]:
+        """The ids that each holder has pinned today."""
+        held: dict[str, list[str]] = {}
+        with self.reading() as connection:
+            for holder, id in connection.execute(sa.select(schema.pins)):
+                held.setdefault(holder, []).append(id)
+        return held
+
+    def contract(self, of: Record | str) -> Contract:
+        """The contract that a record was gated under, or the one with this digest."""
+        digest = of if isinstance(of, str) else of.contract and of.contract.digest
+        if not digest:
+            return Contract()
+        if digest not in self._contracts:
+            with self.reading() as connection:
+                payload = read_once(connection, Kind.CONTRACT, digest)
+            self._contracts[digest] = Contract.model_validate(payload)
+        return self._contracts[digest]
+
+    def vocabulary(self, record: Record | None = None) -> Vocabulary:
+        """The modes and reason codes for labels: built in, the store's, and the contract's."""
+        contract = Contract() if record is None else self.contract(record)
+        return Vocabulary.of(Words.declared_in(self.events(Kind.VOCABULARY)).added_to(contract))
+
+    def label_problems(self, record: Record, label: Label) -> list[str]:
+        """Why a label would be refused for this attempt. Each gives a cause and a remedy."""
+        return label_problems(record, label, self.vocabulary(record))
+
+    def files(self, attempt: Reference) -> dict[str, str]:
+        """The SHA-256 of each file that an attempt is read from, by its path in the dataset."""
+        record = attempt if isinstance(attempt, Record) else self.get(attempt)
+        return self.files_of([record])[record.id]
+
+    def files_of(self, records: Sequence[Record]) -> dict[str, dict[str, str]]:
+        """`files` for many records at once, by id."""
+        with self.reading() as connection:
+            shelves = Shelves(connection, self.vault)
+            held = read_histories(connection, {r.parent or r.id for r in records})
+            return {
+                r.id: shelves.files(held[r.parent or r.id].revisions[r.revision])
+                if r.revision
+                else {}
+                for r in records
+            }
+
+    def blob(self, sha256: str) -> bytes:
+        """The bytes that were kept under this hash."""
+        with self.reading() as connection:
+            copies = self.vault.copies(connection, [sha256]).get(sha256, [])
+        for copy in copies:
+            if copy.path.is_file() and hash_file(copy.path) == sha256:
+                return copy.path.read_bytes()
+        raise StoreError(f"The file {sha256[:12]} is missing or damaged.", "Run `recoup verify`.")
+
+    def episode(self, attempt: Reference, dataset: str | None = None) -> Episode:
+        """An attempt's recording, read from the kept files, with its labels and metadata."""
+        record = attempt if isinstance(attempt, Record) else self.get(attempt, dataset)
+        return self.entries([record])[0].load()
+
+    def episodes(self, where: Filter | None = None) -> Iterator[Episode]:
+        """The recordings of the matching attempts that have one, read one at a time."""
+        for batch in batches(self.iter_records(where)):
+            kept = [record for record in batch if record.revision and not record.reclaimed]
+            yield from (entry.load() for entry in self.entries(kept))
+
+    def entries(self, records: Iterable[Record]) -> list[Entry]:
+        """A picklable loader for each record, at that record's revision.
+
+        Where the bytes are gone, `load` raises a `StoreError` that says why.
+        """
+        records = list(records)
+        contracts = [self.contract(record) for record in records]
+        with self.reading() as connection:
+            shelves = Shelves(connection, self.vault)
+            held = read_histories(connection, {r.parent or r.id for r in records})
+            return [
+                _entry(record, held[record.parent or record.id], contract, shelves)
+                for record, contract in zip(records, contracts, strict=True)
+            ]
+
+
+def _entry(record: Record, whole: History, contract: Contract, shelves: Shelves) -> Entry:
+    if record.revision is None:
+        why = f"Attempt {record.id} has no recording.", "Ingest it, if one was made."
+        return Entry(record.source, (), Unavailable(*why))
+    revision = whole.revisions[record.revision]
+    if lacking := shelves.lacking(revision):
+        why = (
+            f"Episode {record.name} cannot be read: {lacking[0]} is missing or changed.",
+            "Run `recoup verify`; ingesting an intact copy of the dataset repairs it.",
+        )
+        if whole.reclaimed:
+            why = (
+                f"The files of episode {record.name} ({record.id}) were reclaimed.",
+                "To have them back, retain it for a purpose and ingest its dataset again.",
+            )
+        return Entry(record.source, (), Unavailable(*why))
+    view = shelves.view(revision)
+    kept = Recording(view, revision.key, contract, record.id, record.source, record.metadata)
+    load = Attempt(kept, record.labels, record.task, record.retry_of, record.span_s)
+    return Entry(record.source, tuple(view.folder / path for path in revision.files), load)

@@ -1,0 +1,199 @@
+"""The kinds of event that the store itself understands, and what one attempt's events add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue
+
+from recoup.checking.result import EpisodeResult, Overrule
+from recoup.model.episode import Source
+from recoup.model.label import Label
+from recoup.model.settings import Settings
+from recoup.model.vocabulary import VideoMode
+from recoup.store.identity import Prints
+from recoup.store.ledger import Event, newer_event
+from recoup.store.record import Purpose
+
+OWN_PREFIXES = ("attempt.", "file.", "pin.", "store.")
+
+
+class Kind(StrEnum):
+    """The store's own events. Other layers add kinds under other prefixes."""
+
+    OPENED = "attempt.opened"
+    CLOSED = "attempt.closed"
+    SEEN = "attempt.seen"
+    RECORDED = "attempt.recorded"
+    GATED = "attempt.gated"
+    LABELLED = "attempt.labelled"
+    DESCRIBED = "attempt.described"
+    OVERRULED = "attempt.overruled"
+    REINSTATED = "attempt.reinstated"
+    SPLIT = "attempt.split"
+    DECLARED = "attempt.declared"
+    RETAINED = "attempt.retained"
+    RECLAIMED = "attempt.reclaimed"
+    RESTORED = "attempt.restored"
+    FILE_KEPT = "file.kept"
+    FILE_REMOVED = "file.removed"
+    PINNED = "pin.set"
+    UNPINNED = "pin.released"
+    CONTRACT = "store.contract"
+    LAYOUT = "store.layout"
+    RUN = "store.run"
+    VOCABULARY = "store.vocabulary"
+
+
+class Layout(Settings):
+    """Files that open together as one dataset, as SHA-256 by path. All episodes need `common`."""
+
+    common: dict[str, str]
+    files: dict[str, str]
+
+
+class Revision(Settings):
+    """One version of an attempt's recording: entry `key` of a layout, read from `files`.
+
+    `content` is a digest of all that was read from it, labels apart.
+    """
+
+    id: str
+    layout: str
+    key: str
+    format: str
+    files: dict[str, str]
+    prints: Prints
+    content: str
+
+
+class Place(NamedTuple):
+    """Where an attempt was seen, and the position of the event that says so."""
+
+    source: Source
+    dataset: str
+    position: int
+
+
+class Said(NamedTuple):
+    """A label, with the path of the dataset that it was read from, if it was."""
+
+    label: Label
+    path: str | None
+
+
+@dataclass(frozen=True)
+class Gating:
+    """One run of the gates over one revision. `contract` is a digest; `run` names the report."""
+
+    revision: str
+    contract: str
+    video: VideoMode
+    run: str
+    data: dict[str, Any]
+
+    @cached_property
+    def result(self) -> EpisodeResult:
+        """What the gates measured, before any label."""
+        return EpisodeResult.model_validate(self.data)
+
+
+@dataclass
+class History:
+    """One attempt's events, folded. The latest gating says which revision is the current one."""
+
+    id: str
+    first: Event
+    changed: int = 0
+    opened: dict[str, Any] | None = None
+    closed: bool = False
+    places: dict[str, Place] = field(default_factory=dict)
+    revisions: dict[str, Revision] = field(default_factory=dict)
+    home: str | None = None
+    gatings: list[Gating] = field(default_factory=list)
+    said: list[Said] = field(default_factory=list)
+    metadata: dict[str, JsonValue] = field(default_factory=dict)
+    overrules: dict[tuple[str, str | None], Overrule] = field(default_factory=dict)
+    retention: Purpose | None = None
+    reclaimed: bool = False
+    parts: list[str] = field(default_factory=list)
+    retries: list[str] = field(default_factory=list)
+    former_parts: set[str] = field(default_factory=set)
+    declared: dict[str, Any] | None = None
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """Every label, oldest first."""
+        return tuple(said.label for said in self.said)
+
+    @property
+    def place(self) -> Place | None:
+        """Where it lives: where its current recording was last seen."""
+        return None if self.home is None else self.places[self.home]
+
+    @property
+    def gating(self) -> Gating | None:
+        """The results that count."""
+        return self.gatings[-1] if self.gatings else None
+
+    @property
+    def revision(self) -> Revision | None:
+        """The recording that counts."""
+        return self.revisions[self.gatings[-1].revision] if self.gatings else None
+
+    @property
+    def parent(self) -> str | None:
+        """The recording inside which this attempt was declared."""
+        return str(self.declared["parent"]) if self.declared else None
+
+    def apply(self, event: Event) -> None:
+        """Take in the next event."""
+        data = event.readable()
+        self.changed = event.position
+        match event.kind:
+            case Kind.OPENED:
+                self.opened = data
+                self.metadata.update(data["metadata"])
+            case Kind.CLOSED:
+                self.closed = True
+            case Kind.SEEN:
+                source = Source(**data["source"])
+                self.places[source.path] = Place(source, data["dataset"], event.position)
+                self.home = source.path if data["home"] else self.home
+            case Kind.RECORDED:
+                self.revisions[data["id"]] = Revision.model_validate(data)
+            case Kind.GATED:
+                stamp = (data["revision"], data["contract"], VideoMode(data["video"]), data["run"])
+                self.gatings.append(Gating(*stamp, data["result"]))
+            case Kind.LABELLED:
+                self.said.append(Said(Label.model_validate(data["label"]), data.get("path")))
+            case Kind.DESCRIBED:
+                self.metadata.update(data["metadata"])
+            case Kind.OVERRULED:
+                self.overrules[data["code"], data["stream"]] = Overrule.model_validate(data)
+            case Kind.REINSTATED:
+                self.overrules.pop((data["code"], data["stream"]), None)
+            case Kind.SPLIT:
+                self.former_parts.update(self.parts)
+                self.parts, self.retries = data["parts"], data["retries"]
+            case Kind.DECLARED:
+                self.declared = data
+            case Kind.RETAINED:
+                self.retention = Purpose(data["purpose"])
+            case Kind.RECLAIMED | Kind.RESTORED:
+                self.reclaimed = event.kind == Kind.RECLAIMED
+            case _:
+                raise newer_event(event)
+
+
+def fold(events: Iterable[Event]) -> dict[str, History]:
+    """The history of each attempt that these events, given in order, are about."""
+    histories: dict[str, History] = {}
+    for event in events:
+        if event.kind.startswith("attempt."):
+            if event.subject not in histories:
+                histories[event.subject] = History(event.subject, event)
+            histories[event.subject].apply(event)
+    return histories

@@ -1,0 +1,52 @@
+"""The look-ups by which an import finds the attempts that are already there."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from recoup.store.catalogue import Catalogue
+from recoup.store.database import batches
+from recoup.store.projection import storable
+from recoup.store.schema import attempts, marks, places
+
+
+def by_mark(catalogue: Catalogue, wanted: Iterable[str]) -> dict[str, list[str]]:
+    """The ids that carry each mark, oldest first."""
+    found = defaultdict(list)
+    query = sa.select(marks.c.mark, attempts.c.id).join(attempts, attempts.c.seq == marks.c.seq)
+    with catalogue.reading() as connection:
+        for batch in batches(set(wanted)):
+            for mark, id in connection.execute(
+                query.where(marks.c.mark.in_(batch)).order_by(marks.c.seq)
+            ):
+                found[mark].append(id)
+    return found
+
+
+def by_place(
+    catalogue: Catalogue, wanted: Iterable[tuple[str, str]]
+) -> dict[tuple[str, str], list[str]]:
+    """The ids that have been seen at each path and key, latest first."""
+    keys: dict[str, dict[str, str]] = defaultdict(dict)
+    for path, key in wanted:
+        keys[path][storable(key)] = key
+    found = defaultdict(list)
+    query = sa.select(places.c.key, attempts.c.id).join(attempts, attempts.c.seq == places.c.seq)
+    with catalogue.reading() as connection:
+        for path, named in keys.items():
+            for batch in batches(named):
+                here = query.where(places.c.key.in_(batch), places.c.path == storable(path))
+                for key, id in connection.execute(here.order_by(places.c.position.desc())):
+                    found[path, named[key]].append(id)
+    return found
+
+
+def existing(catalogue: Catalogue, ids: Iterable[str]) -> set[str]:
+    """Those of these ids that are in use."""
+    with catalogue.reading() as connection:
+        return {
+            id
+            for batch in batches(map(storable, ids))
+            for id in connection.scalars(sa.select(attempts.c.id).where(attempts.c.id.in_(batch)))
+        }

@@ -1,0 +1,148 @@
+"""From an attempt's history to its record."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from recoup.checking.judge import judge
+from recoup.checking.result import ContractStamp, EpisodeResult
+from recoup.model.contract import Contract
+from recoup.model.episode import Source
+from recoup.model.label import IntervalKind, Label
+from recoup.model.resolution import Rule
+from recoup.model.vocabulary import LabelSource, Outcome, Route
+from recoup.store.history import History
+from recoup.store.ledger import Event
+from recoup.store.parts import inherited_labels, part_result
+from recoup.store.record import Record, Status
+
+_NEARLY_ALL = 0.98
+
+
+@dataclass(frozen=True)
+class Words:
+    """The modes and reason codes declared for a whole store, each with its event's position."""
+
+    modes: Mapping[str, int] = field(default_factory=dict)
+    reason_codes: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def declared_in(cls, events: Iterable[Event]) -> "Words":
+        """The words in `store.vocabulary` events."""
+        declared = [(event.position, event.readable()) for event in events]
+        return cls(
+            {word: at for at, data in declared for word in data["modes"]},
+            {word: at for at, data in declared for word in data["reason_codes"]},
+        )
+
+    def added_to(self, contract: Contract, rule: Rule | None = None) -> Contract:
+        """The contract with these words too, and with another rule for disagreement if given."""
+        own = contract.labels
+        changes = {
+            "modes": tuple(dict.fromkeys((*own.modes, *self.modes))),
+            "reason_codes": tuple(dict.fromkeys((*own.reason_codes, *self.reason_codes))),
+            "disagreement": rule or own.disagreement,
+        }
+        return contract.model_copy(update={"labels": own.model_copy(update=changes)})
+
+
+def words_in(labels: Iterable[Label]) -> set[str]:
+    """The modes and reason codes that labels use."""
+    return {
+        word
+        for label in labels
+        for word in (
+            label.mode,
+            *(i.name for i in label.intervals or () if i.kind is IntervalKind.REASON),
+        )
+        if word
+    }
+
+
+def make_record(history: History, whole: History, contract: Contract) -> Record:
+    """Judge an attempt. `whole` is the recording that it was declared in, or else itself."""
+    result = _measured(history, whole)
+    labels = history.labels
+    if history.declared:
+        labels = (*inherited_labels(whole.labels, tuple(history.declared["span_s"])), *labels)
+    overrules = tuple((whole.overrules | history.overrules).values())
+    judged = judge(result, contract, labels=labels, overrules=overrules)
+    gating, place = whole.gating, whole.place
+    fields = {
+        "dataset": place.dataset if place else "",
+        "status": _status(history, whole),
+        "added_at": history.first.time,
+        "ingest": whole.gatings[0].run if gating else None,
+        "contract": gating
+        and ContractStamp(name=contract.name, version=contract.version, digest=gating.contract),
+        "revision": gating and gating.revision,
+        "reviewed": any(x.source is LabelSource.PERSON or x.human for x in history.labels),
+        "retention": history.retention or whole.retention,
+        "reclaimed": whole.reclaimed,
+        "parent": history.parent,
+        "span_s": history.declared and tuple(history.declared["span_s"]),
+    }
+    unrecorded = {} if gating else _without_recording(history)
+    return Record.model_construct(**(dict(judged) | fields | _assistance(judged) | unrecorded))
+
+
+def _measured(history: History, whole: History) -> EpisodeResult:
+    place = whole.place
+    source = place.source if place else Source("", history.id, "")
+    if whole.gating is None:
+        result = EpisodeResult(id=history.id, index=None, source=source, steps=0, duration_s=0)
+    else:
+        result = whole.gating.result
+    opened = whole.opened or {}
+    retry_of = opened.get("retry_of") or result.retry_of
+    if part := history.declared:
+        result = part_result(result, tuple(part["span_s"]), part["samples"])
+        number = whole.parts.index(history.id) + 1 if history.id in whole.parts else "x"
+        source = Source(source.path, f"{source.key}#{number}", source.format, source.index)
+        if history.id in whole.retries:
+            retry_of = whole.parts[whole.parts.index(history.id) - 1]
+    metadata = {**result.metadata, **whole.metadata, **history.metadata}
+    task = metadata.pop("task") if "task" in whole.metadata | history.metadata else None
+    changes = {
+        "id": history.id,
+        "source": source,
+        "index": source.index,
+        "task": str(task) if task else result.task or opened.get("task"),
+        "metadata": {key: value for key, value in metadata.items() if value is not None},
+        "retry_of": retry_of,
+    }
+    return result.model_copy(update=changes)
+
+
+def _status(history: History, whole: History) -> Status:
+    if history.declared:
+        return Status.RECORDED if history.id in whole.parts else Status.WITHDRAWN
+    if history.gating is None:
+        return Status.CLOSED if history.closed else Status.OPEN
+    return Status.SPLIT if history.parts else Status.RECORDED
+
+
+def _assistance(result: EpisodeResult) -> dict[str, bool]:
+    said = result.assessment
+    corrections = [i for i in said.intervals or () if i.kind is IntervalKind.CORRECTION]
+    helped_s = reached = 0.0
+    for start, end in sorted(
+        (s.start_s, s.end_s) for s in (*corrections, *(said.interventions or ()))
+    ):
+        helped_s += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return {
+        "assisted": helped_s > 0 or result.outcome is Outcome.SUCCESS_WITH_CORRECTION,
+        "corrections_only": helped_s >= _NEARLY_ALL * result.duration_s > 0,
+    }
+
+
+def _without_recording(history: History) -> dict[str, Any]:
+    """Until its recording arrives, an attempt can be counted but nothing can learn from it."""
+    reason = "It has no recording." if history.closed else "It is still being recorded."
+    return {
+        "usable": False,
+        "negative": False,
+        "routes": (Route.OPERATIONS,),
+        "route_reasons": {Route.OPERATIONS: reason},
+    }

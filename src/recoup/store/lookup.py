@@ -1,0 +1,114 @@
+"""From what a person types to an attempt's id."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from recoup.model.errors import StoreError, suggest
+from recoup.store.projection import storable
+from recoup.store.queries import as_number, in_dataset
+from recoup.store.schema import attempts, places
+
+SHORTEST_PREFIX = 4
+
+
+def find(connection: Connection, name: str, dataset: str | None) -> str:
+    """By id, else by episode number or key (also as `dataset:3`), else by the start of an id."""
+    name = storable(name.strip())
+    if dataset is not None:
+        _check_dataset(connection, dataset)
+    if connection.scalar(sa.select(attempts.c.id).where(attempts.c.id == name)):
+        return name
+    if found := _episode(connection, name, dataset):
+        return found
+    within, colon, key = name.rpartition(":")
+    if colon and within and dataset is None:
+        return find_episode(connection, key, within)
+    # A short number is an episode that does not exist, never the chance start of some id.
+    if len(name) >= (8 if as_number(name) is not None else SHORTEST_PREFIX):
+        for prefix in dict.fromkeys((name, name.lower())):
+            if found := _by_prefix(connection, prefix):
+                return found
+    raise _no_such(connection, name, dataset)
+
+
+def find_episode(connection: Connection, name: str, dataset: str | None) -> str:
+    """By the source's episode number or key alone. `3#2` is the second attempt declared in 3."""
+    name = storable(name.strip())
+    if dataset is not None:
+        _check_dataset(connection, dataset)
+    if found := _episode(connection, name, dataset):
+        return found
+    raise _no_such(connection, name, dataset)
+
+
+def _by_prefix(connection: Connection, prefix: str) -> str | None:
+    starting = attempts.c.id.between(prefix, f"{prefix}\U0010ffff")
+    found = connection.scalars(sa.select(attempts.c.id).where(starting).limit(4)).all()
+    if len(found) > 1:
+        raise StoreError(
+            f"Several ids begin with '{prefix}': {', '.join(found)}.", "Give more of the id."
+        )
+    return found[0] if found else None
+
+
+def _episode(connection: Connection, name: str, dataset: str | None) -> str | None:
+    holders = _holders(connection, name, dataset)
+    whole, mark, part = name.rpartition("#")
+    if not holders and mark and (parent := _episode(connection, whole, dataset)):
+        is_part = (attempts.c.parent == parent) & attempts.c.key.endswith(
+            f"#{part}", autoescape=True
+        )
+        return connection.scalar(sa.select(attempts.c.id).where(is_part))
+    if len({row.id for row in holders}) > 1:
+        names = [row.dataset for row in holders]
+        shown = names if len(set(names)) == len(names) else [row.path for row in holders]
+        raise StoreError(
+            f"Episode {name} is in {len(holders)} datasets: {', '.join(shown[:8])}.",
+            f"Name one, as in '{shown[0]}:{name}' or with --dataset, or give the id.",
+        )
+    return str(holders[0].id) if holders else None
+
+
+def _holders(connection: Connection, name: str, dataset: str | None) -> list[sa.Row[Any]]:
+    """For each dataset, the attempt that last had this number or key there."""
+    number = as_number(name)
+    query = (
+        sa.select(attempts.c.id, places, (attempts.c.path == places.c.path).label("is_home"))
+        .join(attempts, attempts.c.seq == places.c.seq)
+        .where(sa.true() if dataset is None else in_dataset(places, [dataset]))
+        .order_by(places.c.position)
+    )
+    rows = connection.execute(query.where(places.c.key == name)).all()
+    if number is not None:
+        rows = connection.execute(query.where(places.c.episode == number)).all() or rows
+    latest = list({(row.path, row.key): row for row in rows}.values())
+    return [row for row in latest if row.is_home] or latest
+
+
+def _check_dataset(connection: Connection, dataset: str) -> None:
+    if connection.scalar(sa.select(places.c.seq).where(in_dataset(places, [dataset]))) is None:
+        known = connection.scalars(sa.select(places.c.dataset).distinct()).all()
+        raise StoreError(f"The store has no dataset '{dataset}'.", suggest(dataset, known))
+
+
+def _no_such(connection: Connection, name: str, dataset: str | None) -> StoreError:
+    among = sa.true() if dataset is None else in_dataset(places, [dataset])
+    where = "The store" if dataset is None else f"Dataset '{dataset}'"
+    number = places.c.episode
+    ranges = connection.execute(
+        sa.select(places.c.dataset, sa.func.min(number), sa.func.max(number))
+        .where(among, number.is_not(None))
+        .group_by(places.c.dataset)
+        .limit(6)
+    ).all()
+    if ranges and as_number(name.removeprefix("-")) is not None:
+        valid = "; ".join(f"{low} to {high} in {within}" for within, low, high in ranges)
+        return StoreError(f"{where} has no episode {name}.", f"Its episodes run from {valid}.")
+    keys = connection.scalars(sa.select(places.c.key).where(among).limit(2000)).all()
+    nearest = suggest(name, keys)
+    return StoreError(
+        f"{where} has no attempt '{name}'.",
+        nearest if nearest.startswith("Did") else "`recoup ls` lists ids and episode numbers.",
+    )

@@ -1,0 +1,259 @@
+"""Writes the state tables from the ledger. An attempt's rows are always made afresh, whole."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from recoup.model.contract import Contract
+from recoup.model.errors import StoreError
+from recoup.model.resolution import Rule
+from recoup.store import ledger, schema
+from recoup.store.database import among, batches
+from recoup.store.history import History, Kind, fold
+from recoup.store.identity import marks
+from recoup.store.judging import Words, make_record, words_in
+from recoup.store.ledger import Event
+from recoup.store.record import Record
+from recoup.store.schema import events
+
+Row = dict[str, Any]
+Rows = dict[sa.Table, list[Row]]
+
+FILE_AND_PIN_KINDS = (Kind.FILE_KEPT, Kind.FILE_REMOVED, Kind.PINNED, Kind.UNPINNED)
+
+
+def read_histories(
+    connection: Connection, ids: Iterable[str], position: int | None = None
+) -> dict[str, History]:
+    """The histories of those attempts that exist, up to a position."""
+    until = [] if position is None else [events.c.position <= position]
+    histories: dict[str, History] = {}
+    for batch in batches(ids):
+        histories |= fold(ledger.read(connection, events.c.subject.in_(batch), *until))
+    return histories
+
+
+def read_once(connection: Connection, kind: str, subject: str) -> dict[str, Any]:
+    """The payload of an event that the ledger refers to by name."""
+    for event in ledger.read(connection, events.c.once == ledger.once_key(kind, subject)):
+        return event.readable()
+    raise StoreError(f"The ledger lacks its {kind} '{subject}'.", "Run `recoup verify`.")
+
+
+class Projector:
+    """Computes attempts' rows as of a position (by default the last), under a rule if given."""
+
+    def __init__(
+        self, connection: Connection, position: int | None = None, rule: Rule | None = None
+    ) -> None:
+        self._connection, self._position, self._rule = connection, position, rule
+        until = [] if position is None else [events.c.position <= position]
+        declared = ledger.read(connection, events.c.kind == Kind.VOCABULARY, *until)
+        self._words = Words.declared_in(declared)
+        self._contracts: dict[str, Contract] = {"": self._words.added_to(Contract(), rule)}
+
+    def rows(self, ids: Iterable[str], *, with_parts: bool = False) -> Rows:
+        """The rows of these attempts, and if asked of those declared inside them."""
+        asked = read_histories(self._connection, ids, self._position)
+        if with_parts:
+            parts = {part for h in asked.values() for part in (*h.parts, *h.former_parts)}
+            asked |= read_histories(self._connection, parts - asked.keys(), self._position)
+        parents = {h.parent for h in asked.values() if h.parent} - asked.keys()
+        known = asked | read_histories(self._connection, parents, self._position)
+        rows: Rows = defaultdict(list)
+        for history in asked.values():
+            for table, row in self._rows_of(history, known[history.parent or history.id]):
+                rows[table].append({"seq": history.first.position} | row)
+        return rows
+
+    def _rows_of(self, history: History, whole: History) -> Iterator[tuple[sa.Table, Row]]:
+        record = make_record(history, whole, self._contract(whole))
+        words = words_in(record.labels)
+        declared = {**self._words.modes, **self._words.reason_codes}
+        changed = max(history.changed, whole.changed, *(declared.get(w, 0) for w in words))
+        yield schema.attempts, _attempt_row(record) | {"changed": changed}
+        yield schema.records, {"record": ledger.encode(record.as_json())}
+        for (kind, name, text), number in _facets(record, words).items():
+            yield schema.facets, {"kind": kind, "name": name, "text": text, "number": number}
+        for source, dataset, position in history.places.values():
+            where = {"path": source.path, "key": source.key, "dataset": dataset}
+            yield schema.places, _storable(where) | {"episode": source.index, "position": position}
+        yield from _revision_rows(history)
+
+    def _contract(self, history: History) -> Contract:
+        digest = history.gating.contract if history.gating else ""
+        if digest not in self._contracts:
+            stored = Contract.model_validate(read_once(self._connection, Kind.CONTRACT, digest))
+            self._contracts[digest] = self._words.added_to(stored, self._rule)
+        return self._contracts[digest]
+
+
+def refresh(connection: Connection, ids: Iterable[str]) -> None:
+    """Bring these attempts' rows up to date."""
+    projector = Projector(connection)
+    for batch in batches(ids):
+        rows = projector.rows(batch, with_parts=True)
+        seqs = [row["seq"] for row in rows[schema.attempts]]
+        for table in schema.PER_ATTEMPT:
+            connection.execute(table.delete().where(among(table.c.seq, seqs)))
+        insert(connection, rows)
+
+
+def insert(
+    connection: Connection, rows: Rows, into: Mapping[sa.Table, sa.Table] | None = None
+) -> None:
+    """Add rows to their tables, or to the tables that stand in for those."""
+    for table, listed in rows.items():
+        if listed and (target := table if into is None else into.get(table)) is not None:
+            connection.execute(target.insert(), listed)
+
+
+def attempt_ids(connection: Connection) -> list[str]:
+    """Every attempt in the ledger, whatever the state tables say."""
+    kinds = [kind.value for kind in Kind if kind.startswith("attempt.")]
+    query = sa.select(events.c.subject).where(events.c.kind.in_(kinds)).order_by(events.c.position)
+    return list(dict.fromkeys(connection.scalars(query)))
+
+
+def apply_files_and_pins(connection: Connection, happened: Sequence[Event]) -> None:
+    """Take new events about files and pins into their tables."""
+    files, pins = schema.files, schema.pins
+    rows = _files_and_pins(happened)
+    removed = [event.subject for event in happened if event.kind == Kind.FILE_REMOVED]
+    if removed:
+        connection.execute(files.delete().where(among(files.c.sha256, removed)))
+    if holders := [event.subject for event in happened if event.kind.startswith("pin.")]:
+        connection.execute(pins.delete().where(among(pins.c.holder, holders)))
+    if rows[files]:
+        same = [files.c[name] == sa.bindparam(name) for name in ("sha256", "location")]
+        connection.execute(files.delete().where(*same), rows[files])
+    insert(connection, rows)
+
+
+def replay_files_and_pins(connection: Connection) -> Rows:
+    """The rows that the whole ledger gives for files and pins."""
+    return _files_and_pins(ledger.read(connection, events.c.kind.in_(FILE_AND_PIN_KINDS)))
+
+
+def _files_and_pins(happened: Iterable[Event]) -> Rows:
+    files: dict[str, dict[str, Row]] = defaultdict(dict)
+    pins: dict[str, list[str]] = {}
+    for event in happened:
+        data = event.readable()
+        if event.kind == Kind.FILE_KEPT:
+            # Escaped as in JSON, so that a path that is not valid Unicode reads back exactly.
+            location = json.dumps(data["location"] or "")[1:-1]
+            row = {"sha256": event.subject, "location": location, "position": event.position}
+            files[event.subject][location] = row | {n: data[n] for n in ("size", "modified_ns")}
+        elif event.kind == Kind.FILE_REMOVED:
+            files.pop(event.subject, None)
+        else:
+            pins[event.subject] = data["attempts"]
+    return {
+        schema.files: [row for copies in files.values() for row in copies.values()],
+        schema.pins: [{"holder": name, "attempt": id} for name, ids in pins.items() for id in ids],
+    }
+
+
+def rebuild(connection: Connection, progress: Callable[[int, int], None] | None = None) -> int:
+    """Empty the state tables and fill them from the ledger. Returns the number of attempts."""
+    for table in schema.STATE:
+        connection.execute(table.delete())
+    ids, projector, done = attempt_ids(connection), Projector(connection), 0
+    for batch in batches(ids):
+        insert(connection, projector.rows(batch))
+        done += len(batch)
+        if progress:
+            progress(done, len(ids))
+    insert(connection, replay_files_and_pins(connection))
+    return len(ids)
+
+
+def storable(text: str) -> str:
+    """Text that any database takes, although a file's name need not be valid Unicode."""
+    if text.isascii():
+        return text.replace("\0", "")
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
+
+
+def as_text(value: object) -> str:
+    """A metadata value as filters and groups compare it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return storable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def as_utc(time: object) -> str | None:
+    """An ISO 8601 time in the form that sorts, taken as UTC if it names no zone."""
+    try:
+        parsed = datetime.fromisoformat(str(time))
+        parsed = parsed.astimezone(UTC) if parsed.tzinfo else parsed
+    except (ValueError, OverflowError):
+        return None
+    return parsed.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+
+
+def _storable(row: Row) -> Row:
+    return {name: storable(str(v)) if isinstance(v, str) else v for name, v in row.items()}
+
+
+def _attempt_row(record: Record) -> Row:
+    said = record.assessment
+    row = {
+        "episode": record.index,
+        "path": record.source.path,
+        "key": record.source.key,
+        "format": record.source.format,
+        "collected_at": as_utc(record.metadata.get("recorded_at")) or record.added_at,
+        "contract": record.contract and record.contract.digest,
+        "disputed": bool(said.disputed),
+        "changed": 0,
+    }
+    for name in schema.attempts.columns.keys()[1:]:
+        if name not in row:
+            row[name] = getattr(record if name in Record.model_fields else said, name)
+    return _storable(row)
+
+
+def _facets(record: Record, words: set[str]) -> dict[tuple[str, str, str], float | None]:
+    found: dict[tuple[str, str, str], float | None] = {}
+    for route in record.routes:
+        found["route", route.value, ""] = None
+    for code in record.shared:
+        found["finding", code, "shared"] = None
+    for finding in record.findings:
+        found["finding", finding.code, finding.severity.value] = None
+    for label in record.labels:
+        found["author", storable(label.author), label.source.value] = None
+    for word in words:
+        found["word", storable(word), ""] = None
+    for name, number in record.measures.items():
+        found["measure", storable(name), ""] = number
+    for key, value in record.metadata.items():
+        found["metadata", storable(key), as_text(value)] = _as_number(value)
+        for item in value if isinstance(value, list) else ():
+            found["item", storable(key), as_text(item)] = None
+    return found
+
+
+def _as_number(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e300:
+        return None
+    return float(value) if math.isfinite(value) else None
+
+
+def _revision_rows(history: History) -> Iterator[tuple[sa.Table, Row]]:
+    current, found, used = history.revision, set[str](), dict[str, Row]()
+    for revision in sorted(history.revisions.values(), key=lambda each: each is current):
+        found.update(*marks(revision.prints, revision.key, revision.id))
+        for digest in (revision.layout, *revision.files.values()):
+            flags = {"is_layout": digest == revision.layout, "is_current": revision is current}
+            used[digest] = {"digest": digest} | flags
+    yield from ((schema.marks, {"mark": mark}) for mark in found)
+    yield from ((schema.uses, row) for row in used.values())

@@ -1,0 +1,57 @@
+"""What the store knows about one attempt."""
+
+from enum import StrEnum
+
+from recoup.checking.result import ContractStamp, EpisodeResult
+
+
+class Status(StrEnum):
+    """How far an attempt has come.
+
+    `open` and `closed` attempts have no recording yet. A `split` recording is counted through the
+    attempts declared inside it, and a `withdrawn` one of those was replaced by later boundaries.
+    """
+
+    OPEN = "open"
+    CLOSED = "closed"
+    RECORDED = "recorded"
+    SPLIT = "split"
+    WITHDRAWN = "withdrawn"
+
+
+COUNTED = (Status.OPEN, Status.CLOSED, Status.RECORDED)
+"""The statuses under which each attempt appears exactly once."""
+
+
+class Purpose(StrEnum):
+    """A retention decision: what an attempt's bytes are kept for, or that they may go."""
+
+    EVALUATION = "evaluation"
+    TRAINING = "training"
+    KEEP = "keep"
+    DISCARD = "discard"
+
+
+class Record(EpisodeResult):
+    """An attempt as judged with its labels, overrules and metadata.
+
+    `ingest` names the run that first brought its recording, and `revision` is a digest of the files
+    that it is read from. `reviewed` says that a person has labelled it, `assisted` that somebody
+    took over, and `corrections_only` that they did so throughout. An attempt declared inside a
+    longer recording has that as its `parent` and lies at `span_s` in it; its own times count from
+    its own start.
+    """
+
+    dataset: str = ""
+    status: Status = Status.RECORDED
+    added_at: str = ""
+    ingest: str | None = None
+    contract: ContractStamp | None = None
+    revision: str | None = None
+    reviewed: bool = False
+    assisted: bool = False
+    corrections_only: bool = False
+    retention: Purpose | None = None
+    reclaimed: bool = False
+    parent: str | None = None
+    span_s: tuple[float, float] | None = None

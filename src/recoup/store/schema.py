@@ -1,0 +1,154 @@
+"""The tables. `events` is the ledger; the state tables follow from it and can be rebuilt."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+"""The Alembic revision that this module describes."""
+
+metadata = MetaData()
+
+# SQLite makes a key the row's address only if its type is spelt INTEGER.
+_Position = BigInteger().with_variant(Integer, "sqlite")
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("position", _Position, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("time", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("once", Text),
+    Column("checksum", Text, nullable=False),
+    Column("payload", Text, nullable=False),
+    Index("events_by_id", "id", unique=True),
+    Index("events_once", "once", unique=True),
+    Index("events_by_subject", "subject", "kind"),
+    Index("events_by_kind", "kind"),
+)
+
+_TEXTS = (
+    *("status", "added_at", "collected_at", "dataset", "path", "key", "format", "task"),
+    *("outcome", "cause", "mode", "quality", "verdict", "behaviour"),
+    *("retry_of", "derived_from", "duplicate_of", "parent", "revision", "contract", "retention"),
+    "ingest",
+)
+FLAGS = (
+    *("defect", "negative", "usable", "reviewed", "disputed", "assisted", "corrections_only"),
+    *("near_miss", "recoverable", "recovered", "reclaimed"),
+)
+
+# `seq` is the position of an attempt's first event, and `changed` that of the last one it rests on.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("seq", _Position, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("changed", BigInteger, nullable=False),
+    Column("episode", BigInteger),
+    Column("steps", BigInteger),
+    Column("duration_s", Double),
+    Column("onset_s", Double),
+    *(Column(name, Text) for name in _TEXTS),
+    *(Column(name, Boolean) for name in FLAGS),
+    Index("attempts_by_id", "id", unique=True),
+    Index("attempts_by_retry", "retry_of"),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("seq", _Position, primary_key=True, autoincrement=False),
+    Column("record", Text, nullable=False),
+)
+
+# What an attempt has several of: routes, findings, authors, metadata and measures.
+facets = Table(
+    "facets",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("text", Text, primary_key=True),
+    Column("number", Double),
+    Index("facets_by_value", "kind", "name", "text", "number"),
+    sqlite_with_rowid=False,
+)
+
+# Every dataset in which an attempt has been seen, and its name there.
+places = Table(
+    "places",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("key", Text, nullable=False),
+    Column("episode", BigInteger),
+    Column("dataset", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Index("places_by_key", "key", "path"),
+    Index("places_by_episode", "episode"),
+    sqlite_with_rowid=False,
+)
+
+# Digests of recorded content, by which a later import finds the attempt.
+marks = Table(
+    "marks",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("mark", Text, primary_key=True),
+    Index("marks_by_value", "mark"),
+    sqlite_with_rowid=False,
+)
+
+# The files and layouts that an attempt's revisions are read from.
+uses = Table(
+    "uses",
+    metadata,
+    Column("seq", BigInteger, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("is_layout", Boolean, nullable=False),
+    Column("is_current", Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# `location` is empty for the store's own copy, and a path for a file that was left in place.
+files = Table(
+    "files",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    Column("location", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("modified_ns", BigInteger),
+    Column("position", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    Column("attempt", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+PER_ATTEMPT = (attempts, records, facets, places, marks, uses)
+STATE = (*PER_ATTEMPT, files, pins)

@@ -1,0 +1,178 @@
+"""A store: one folder with a ledger and the raw files."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Self
+
+from pydantic import JsonValue
+from sqlalchemy import Connection
+
+import recoup
+from recoup.checking.result import Overrule
+from recoup.model.errors import StoreError
+from recoup.model.label import Label
+from recoup.model.resolution import Rule
+from recoup.runtime.files import LEDGER_NAME, PathLike
+from recoup.store import projection
+from recoup.store.catalogue import Catalogue, Reference
+from recoup.store.database import Database, put_setting, setting
+from recoup.store.record import Record
+from recoup.store.snapshot import Snapshot
+from recoup.store.transaction import Transaction
+from recoup.store.vault import Vault, sync_folder
+
+DEFAULT_FOLDER = ".recoup"
+
+_HARMLESS = (".gitignore", ".gitkeep", ".DS_Store", "lost+found")
+
+
+class Store(Catalogue):
+    """Every attempt, with all that was ever said about it. Threads and processes may share one."""
+
+    def __init__(self, folder: Path, database: Database) -> None:
+        """Use `Store.open`."""
+        super().__init__(Vault(folder))
+        self.path = folder
+        self._database = database
+        self._writer: int | None = None
+        database.migrate()
+        with database.reading() as connection:
+            self.origin = str(setting(connection, "origin"))
+            stale = setting(connection, "judged_by") != recoup.__version__
+        if stale and not database.read_only:
+            self._rebuild(only_if_stale=True)
+
+    @classmethod
+    def open(cls, path: PathLike | None = None, *, create: bool = False) -> Self:
+        """The store at `path`, else at `RECOUP_STORE`, else in `.recoup/`."""
+        folder = locate(path)
+        if not (folder / LEDGER_NAME).is_file():
+            if not create:
+                raise StoreError(
+                    f"There is no store at {folder}.",
+                    "Make one with `recoup ingest PATH`, or name one with --store or RECOUP_STORE.",
+                )
+            _make_folder(folder)
+        database = Database(folder / LEDGER_NAME)
+        try:
+            return cls(folder, database)
+        except BaseException:
+            database.close()
+            raise
+
+    def close(self) -> None:
+        """Let go of the ledger. All that was committed is on disk already."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._database.reading()
+
+    @contextmanager
+    def snapshot(
+        self, position: int | None = None, *, rule: Rule | None = None
+    ) -> Iterator[Snapshot]:
+        """The store as of a position (by default now), with disagreement settled by `rule`."""
+        with self._database.reading(private=True) as connection:
+            yield Snapshot(connection, self.vault, position, rule)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """A turn to write. It is on disk when the block ends, and undone if the block raises."""
+        if self._writer == threading.get_ident():
+            raise StoreError(
+                "This thread already has a transaction open.", "Make the change through that one."
+            )
+        with self._database.writing() as connection:
+            self._writer = threading.get_ident()
+            try:
+                transaction = Transaction(connection, self.vault, self.origin)
+                yield transaction
+                transaction.flush()
+            finally:
+                self._writer = None
+
+    def add_labels(self, labels: Iterable[tuple[Reference, Label]]) -> list[str]:
+        """Check and add labels, all or none, and return any warnings."""
+        with self.transaction() as transaction:
+            return transaction.add_labels(labels)
+
+    def set_metadata(
+        self, attempts: Iterable[Reference], values: Mapping[str, JsonValue], *, author: str = ""
+    ) -> int:
+        """Set metadata (None removes a key), and return how many attempts changed."""
+        with self.transaction() as transaction:
+            return transaction.set_metadata(attempts, values, author=author)
+
+    def overrule(self, attempt: Reference, overrule: Overrule) -> Record:
+        """Decide that findings with a code do not count for an attempt."""
+        with self.transaction() as transaction:
+            return transaction.overrule(attempt, overrule)
+
+    def rebuild(self, progress: Callable[[int, int], None] | None = None) -> int:
+        """Make the state tables again from the ledger, and return the number of attempts."""
+        return self._rebuild(progress=progress)
+
+    def _rebuild(
+        self, *, only_if_stale: bool = False, progress: Callable[[int, int], None] | None = None
+    ) -> int:
+        # Verdicts and routes follow today's rules, so another version of recoup judges afresh.
+        with self._database.writing() as connection:
+            if only_if_stale and setting(connection, "judged_by") == recoup.__version__:
+                return 0
+            put_setting(connection, "judged_by", recoup.__version__)
+            return projection.rebuild(connection, progress)
+
+
+def locate(path: PathLike | None) -> Path:
+    """The folder of the store that `path`, the environment or the default names."""
+    text = os.environ.get("RECOUP_STORE") or DEFAULT_FOLDER if path is None else os.fspath(path)
+    if not text.strip() or "://" in text:
+        what = "a URL" if text.strip() else "empty"
+        raise StoreError(f"The store's path is {what}.", "Give a folder on this machine.")
+    folder = Path(text).expanduser().resolve()
+    return folder.parent if folder.name == LEDGER_NAME and folder.is_file() else folder
+
+
+def check_place(path: PathLike | None) -> None:
+    """Refuse a path at which there is no store and none may be made."""
+    folder = locate(path)
+    if folder.is_file():
+        raise StoreError(f"{folder} is a file, and a store is a folder.", "Choose another path.")
+    present = [each.name for each in folder.iterdir()] if folder.is_dir() else []
+    if (folder / LEDGER_NAME).exists():  # asked last, as another process may be making it
+        return
+    if "objects" in present:
+        raise StoreError(
+            f"{folder} has a store's files but no {LEDGER_NAME}.",
+            "Restore the ledger from a backup, or choose another folder.",
+        )
+    if others := [name for name in present if name not in _HARMLESS]:
+        raise StoreError(
+            f"{folder} is not a store, and already holds '{min(others)}'.",
+            "Choose a new or empty folder.",
+        )
+
+
+def _make_folder(folder: Path) -> None:
+    check_place(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / ".gitignore").exists():
+            (folder / ".gitignore").write_text("*\n")
+        sync_folder(folder.parent)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot make a store at {folder}: {error.strerror}.", "Choose another folder."
+        ) from None

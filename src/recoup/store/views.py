@@ -1,0 +1,143 @@
+"""Reads kept recordings: a folder of links gives the raw files their original names again."""
+
+import dataclasses
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from pydantic import JsonValue
+
+from recoup.checking.loading import load_episode
+from recoup.formats.base import Dataset, Entry
+from recoup.formats.discovery import open_datasets
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import SourceError, StoreError
+from recoup.model.label import Label
+from recoup.runtime.cache import cache_folder
+from recoup.store.ledger import digest
+from recoup.store.parts import Span, part_episode
+
+
+@dataclass(frozen=True)
+class View:
+    """A folder that looks like the dataset did. Its links lead into the folders `also`."""
+
+    folder: Path
+    also: tuple[Path, ...]
+
+    def datasets(self, contract: Contract) -> list[Dataset]:
+        """The datasets in it. Each process opens a view once, however many episodes it reads."""
+        return _opened(self, contract.model_dump_json())[0]
+
+    def entry(self, key: str, contract: Contract) -> Entry:
+        """The episode with this key."""
+        try:
+            return _opened(self, contract.model_dump_json())[1][key]
+        except KeyError:
+            raise SourceError(
+                f"The kept files no longer give the episode '{key}'.",
+                "Run `recoup verify`, and check that the contract's [source] settings still fit.",
+            ) from None
+
+
+@lru_cache(maxsize=32)
+def _opened(view: View, contract: str) -> tuple[list[Dataset], dict[str, Entry]]:
+    datasets = open_datasets(view.folder, Contract.model_validate_json(contract), also=view.also)
+    return datasets, {entry.source.key: entry for each in datasets for entry in each.entries}
+
+
+def make_view(targets: Mapping[str, Path], objects: Path) -> View:
+    """A view with a link to each target, under the user's cache folder."""
+    name = digest({path: str(target) for path, target in targets.items()})
+    folder = cache_folder().absolute() / "views" / name
+    if not all(os.path.lexists(folder / path) for path in targets):
+        try:
+            _link_all(targets, folder)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot make links to the kept files in {folder.parent}: {error.strerror}.",
+                "Set RECOUP_CACHE to a folder that can be written.",
+            ) from error
+    outside = {t.resolve().parent for t in targets.values() if not t.is_relative_to(objects)}
+    return View(folder, (objects, *sorted(outside)))
+
+
+def _link_all(targets: Mapping[str, Path], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, target in targets.items():
+        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+            raise StoreError(f"The ledger has the path '{path}'.", "Run `recoup verify`.")
+        link = folder / path
+        link.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            link.symlink_to(target)
+        except FileExistsError:
+            continue
+        except OSError:  # Windows lets few users make symbolic links
+            aside = link.with_name(f".{uuid.uuid4().hex}")
+            shutil.copyfile(target, aside)
+            aside.replace(link)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Reads one kept recording as its reader gives it, under the attempt's id and source."""
+
+    view: View
+    key: str
+    contract: Contract
+    id: str
+    source: Source
+    metadata: Mapping[str, JsonValue]
+
+    def __call__(self) -> Episode:
+        return self.named(self.view.entry(self.key, self.contract).load())
+
+    def named(self, episode: Episode) -> Episode:
+        """The episode under the attempt's id and source, with the metadata that was set on it."""
+        merged = {**episode.metadata, **self.metadata}
+        task = str(merged.pop("task", None) or "") or episode.task
+        metadata = {key: value for key, value in merged.items() if value is not None}
+        return dataclasses.replace(
+            episode, id=self.id, source=self.source, task=task, metadata=metadata
+        )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Reads one attempt with its contract, and with what the ledger says about it."""
+
+    recording: Recording
+    labels: tuple[Label, ...]
+    task: str | None
+    retry_of: str | None
+    span_s: Span | None
+
+    def __call__(self) -> Episode:
+        kept = self.recording
+        episode = kept.named(load_episode(kept.view.entry(kept.key, kept.contract), kept.contract))
+        if self.span_s is not None:
+            episode = part_episode(episode, self.span_s)
+        return dataclasses.replace(
+            episode,
+            labels=self.labels,
+            metadata=dict(kept.metadata),
+            task=self.task,
+            retry_of=self.retry_of,
+        )
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands in for the loader of an attempt whose bytes cannot be read, and says why."""
+
+    cause: str
+    remedy: str
+
+    def __call__(self) -> Episode:
+        raise StoreError(self.cause, self.remedy)
