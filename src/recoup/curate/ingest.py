@@ -1,0 +1,225 @@
+"""`ingest`: a check, kept in the store.
+
+Files are made durable before the events that name them, and episodes are committed in batches. So
+an ingest can be killed at any point, and running it again adds just what is still lacking.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from recoup.checking.check import check_datasets
+from recoup.checking.contracts import load_contract
+from recoup.checking.result import CheckReport
+from recoup.checking.selection import Selection
+from recoup.curate.gating import Run, renamed_findings
+from recoup.curate.ingest_batch import Batch
+from recoup.curate.ingest_files import Keeper
+from recoup.curate.ingest_matching import Matcher
+from recoup.curate.ingest_report import IngestReport, Tally, combine
+from recoup.curate.ingest_sources import Arrival, SourceFiles, arrivals_of
+from recoup.formats.base import Dataset
+from recoup.formats.discovery import open_datasets
+from recoup.model.contract import Contract
+from recoup.model.errors import UsageError
+from recoup.model.vocabulary import Outcome, VideoMode
+from recoup.runtime.executor import Executor
+from recoup.runtime.files import PathLike
+from recoup.store import index
+from recoup.store.catalogue import Catalogue
+from recoup.store.metadata import check_metadata, spelling_warnings
+from recoup.store.store import Store, check_place
+from recoup.store.vault import ChangedError
+
+Progress = Callable[[int, int], None]
+
+BATCH_EPISODES = 256
+BATCH_BYTES = 2 * 2**30
+
+
+def ingest(
+    store: Store | PathLike | None,
+    paths: PathLike | Iterable[PathLike],
+    *,
+    contract: Contract | PathLike | None = None,
+    video: VideoMode | str = VideoMode.FULL,
+    workers: int | None = None,
+    episodes: Selection | None = None,
+    ignore: Iterable[str] = (),
+    assume_outcome: Outcome | str | None = None,
+    metadata: Mapping[str, JsonValue] | None = None,
+    in_place: bool = False,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+) -> IngestReport:
+    """Check the datasets at `paths`, and keep every episode, rejected ones too.
+
+    `store` is an open store, or the path of one, which is made if need be. The options are those of
+    `check`. With `in_place`, recordings are hashed but stay where they are. `progress(done, total)`
+    counts each episode twice: once checked, and once stored.
+    """
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise UsageError("There is nothing to ingest.", "Give the path of a dataset.")
+    if not isinstance(store, Store):
+        check_place(store)
+    check_metadata(metadata := dict(metadata or {}))
+    contract = load_contract(contract, ignore=ignore)
+    if not isinstance(episodes, str | int | None):
+        episodes = list(episodes)
+    sources = [_Source.open(path, contract) for path in listed]
+    with ExitStack() as stack:
+        tally, checks = Tally(), list[CheckReport]()
+        for source in sources:
+            report = check_datasets(
+                source.datasets,
+                contract=contract,
+                video=video,
+                workers=workers,
+                episodes=episodes,
+                assume_outcome=assume_outcome,
+                metadata={key: value for key, value in metadata.items() if value is not None},
+                progress=progress and (lambda done, total: progress(done, 2 * total)),
+                executor=executor,
+            ).model_copy(update={"path": source.path})
+            if not isinstance(store, Store):
+                store = stack.enter_context(Store.open(store, create=True))
+            if not checks:
+                store.vault.sweep()
+                tally.warnings += spelling_warnings(metadata, store.names("metadata"))
+            intake = _Intake(store, source, report, contract, metadata, in_place=in_place)
+            checks.append(intake.keep(tally, progress))
+        assert isinstance(store, Store)
+        tally.store, tally.position = str(store.path), store.position
+    return combine(checks, tally)
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: str
+    datasets: list[Dataset]
+    files: SourceFiles
+
+    @classmethod
+    def open(cls, path: PathLike, contract: Contract) -> "_Source":
+        opened_ns = time.time_ns()
+        datasets = open_datasets(path, contract)
+        return cls(os.fspath(path), datasets, SourceFiles(datasets, opened_ns))
+
+
+class _Intake:
+    """Stores the results of one check."""
+
+    def __init__(
+        self,
+        store: Store,
+        source: _Source,
+        report: CheckReport,
+        contract: Contract,
+        metadata: Mapping[str, JsonValue],
+        *,
+        in_place: bool,
+    ) -> None:
+        self._store, self._source, self._metadata = store, source, metadata
+        self._keeper = Keeper(store.vault, source.files, in_place=in_place)
+        results = {result.source: result for result in report.episodes}
+        self._groups = [
+            arrivals_of(
+                dataset,
+                ((e, results[e.source]) for e in dataset.entries if e.source in results),
+                source.files,
+                video_read=report.video != VideoMode.OFF,
+                set_keys=metadata,
+            )
+            for dataset in source.datasets
+        ]
+        # An episode that was not asked for keeps its attempt, even if a chosen one is its copy.
+        others = [e.source for d in source.datasets for e in d.entries if e.source not in results]
+        held = index.by_place(store, ((other.path, other.key) for other in others))
+        self._matcher = Matcher(contract, reserved=(ids[0] for ids in held.values()))
+        self._checked_as = {a: a.result.id for group in self._groups for a in group}
+        self._ids: dict[str, str] = {}
+        self._matched_at = store.position
+        self._match(store, list(self._checked_as))
+        report = report.model_copy(
+            update={"findings": renamed_findings(report.findings, self._ids)}
+        )
+        scope = os.path.commonpath([dataset.root.absolute() for dataset in source.datasets])
+        self._run = Run(report, contract, scope, partial=bool(others))
+        self._unsteady: set[Path] = set()
+
+    def keep(self, tally: Tally, progress: Progress | None) -> CheckReport:
+        """Commit every episode whose files held still, and raise if some did not."""
+        total, done, before = len(self._checked_as), 0, len(tally.episodes)
+        for group in self._groups:
+            for arrivals in self._batches(group):
+                if steady := self._steady(arrivals):
+                    tally.absorb(self._commit(steady))
+                done = len(tally.episodes) - before
+                if progress:
+                    progress(total + done, 2 * total)
+        tally.bytes_copied += sum(self._keeper.copied.values())
+        tally.bytes_in_place += sum(self._keeper.left.values())
+        if self._unsteady:
+            raise ChangedError(
+                f"{min(self._unsteady)} changed while it was being read, so {total - done:,} of "
+                f"{total:,} episodes were left out.",
+                "Ingest again once nothing is writing to it.",
+            )
+        return self._run.report
+
+    def _batches(self, group: Sequence[Arrival]) -> Iterator[list[Arrival]]:
+        batch: list[Arrival] = []
+        size, counted, files = 0, set[str](), self._source.files
+        for arrival in group:
+            batch.append(arrival)
+            for sha256 in arrival.revision.files.values():
+                if sha256 in files.paths and sha256 not in counted:
+                    size += files.stat(sha256).st_size
+                    counted.add(sha256)
+            if len(batch) >= BATCH_EPISODES or size >= BATCH_BYTES or arrival is group[-1]:
+                yield batch
+                batch, size = [], 0
+
+    def _steady(self, arrivals: Sequence[Arrival]) -> list[Arrival]:
+        common = arrivals[0].dataset.files
+        changed = self._source.files.changed(
+            {*common, *(f for a in arrivals for f in a.entry.files)}
+        )
+        self._unsteady |= changed
+        if not changed.isdisjoint(common):
+            return []
+        return [arrival for arrival in arrivals if changed.isdisjoint(arrival.entry.files)]
+
+    def _commit(self, arrivals: Sequence[Arrival]) -> Tally:
+        own = {sha256 for arrival in arrivals for sha256 in arrival.revision.files.values()}
+        self._keeper.copy_anyway(set(arrivals[0].common.values()) - own)
+        context = (self._run, self._keeper, self._ids, self._metadata)
+        batch = Batch(self._store, arrivals, *context)
+        try:
+            self._keeper.fetch(self._store, batch.files)
+        except ChangedError:
+            if len(steady := self._steady(arrivals)) == len(arrivals):
+                raise
+            return self._commit(steady) if steady else Tally()
+        with self._store.transaction() as transaction:
+            alone = transaction.position == self._matched_at
+            if not alone:
+                self._match(transaction, arrivals)
+                batch = Batch(transaction, arrivals, *context)
+            tally = batch.write(transaction)
+            if alone:
+                self._matched_at = transaction.position
+        return tally
+
+    def _match(self, catalogue: Catalogue, arrivals: Sequence[Arrival]) -> None:
+        self._matcher.match(catalogue, arrivals)
+        for arrival in arrivals:
+            self._ids.pop(self._checked_as[arrival], None)
+            if arrival.id != self._checked_as[arrival]:
+                self._ids[self._checked_as[arrival]] = arrival.id
