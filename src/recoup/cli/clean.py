@@ -1,0 +1,84 @@
+"""`recoup clean`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recoup.cli import options
+from recoup.cli.check import DatasetArgument
+from recoup.model.vocabulary import VideoMode
+
+
+class Ends(StrEnum):
+    """The still ends that can be trimmed."""
+
+    BOTH = "both"
+    START = "start"
+    END = "end"
+    NONE = "none"
+
+
+def register(app: typer.Typer) -> None:
+    """Add the command."""
+    app.command()(clean)
+
+
+def clean(
+    path: DatasetArgument,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the copy.")],
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option("--exclude", metavar="LIST", help="Also leave out these: 0,3,10-19."),
+    ] = None,
+    trim: Annotated[
+        Ends, typer.Option("--trim", case_sensitive=False, help="Which idle ends to cut.")
+    ] = Ends.BOTH,
+    margin: Annotated[
+        float, typer.Option("--margin", metavar="SECONDS", help="Stillness to leave at each end.")
+    ] = 0.25,
+    fps: Annotated[
+        float | None,
+        typer.Option("--fps", metavar="HZ", help="Resample to this rate. Default: the source's."),
+    ] = None,
+    contract: options.ContractOption = None,
+    report: options.ReportOption = None,
+    video: options.VideoOption = VideoMode.FULL,
+    workers: options.WorkersOption = None,
+    assume_outcome: options.AssumeOutcomeOption = None,
+    episodes: options.EpisodesOption = None,
+    ignore: options.IgnoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Make a LeRobot copy without the unusable episodes and idle frames."""
+    from recoup.curate.clean import clean
+    from recoup.report.clean import print_clean
+    from recoup.runtime.files import check_writable
+
+    if report:
+        check_writable(report, "report", suffixes=(".html", ".htm"))
+    with options.progress_bar("Checking, then copying") as progress:
+        cleaned = clean(
+            path,
+            out,
+            exclude=",".join(exclude) if exclude else None,
+            trim=trim.value,
+            margin_s=margin,
+            rate_hz=fps,
+            contract=contract,
+            video=video,
+            workers=workers,
+            episodes=episodes,
+            ignore=ignore or (),
+            assume_outcome=assume_outcome,
+            progress=progress,
+        )
+    if report:
+        from recoup.report.html import write_report
+
+        write_report(cleaned.report, report, contract=contract)
+    if as_json:
+        options.print_json(cleaned.as_json())
+    else:
+        print_clean(cleaned)

@@ -1,0 +1,326 @@
+"""`clean`: a LeRobot copy of a dataset without its unusable episodes and idle ends."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recoup.checking.check import check_datasets
+from recoup.checking.contracts import load_contract
+from recoup.checking.judge import standing
+from recoup.checking.loading import load_episode
+from recoup.checking.result import CheckReport, EpisodeResult
+from recoup.checking.selection import Selection, select
+from recoup.curate.recipe.loading import load_recipe
+from recoup.curate.recipe.model import Recipe
+from recoup.curate.release import card
+from recoup.curate.release.candidate import Candidate, remaining
+from recoup.curate.release.export import Progress, counted
+from recoup.curate.release.making import Account, Sample, samples
+from recoup.curate.release.manifest import Manifest, Member
+from recoup.curate.release.plan import make_plan
+from recoup.formats.base import Dataset
+from recoup.formats.discovery import open_datasets
+from recoup.formats.encode import video_range
+from recoup.formats.lerobot.writer import write_lerobot
+from recoup.formats.sheets.write import write_table
+from recoup.formats.video import video_index
+from recoup.formats.writing import Written
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.model.vocabulary import Outcome, Role, Severity, VideoMode
+from recoup.runtime.files import PathLike, new_folder
+
+REASONS_FILE = "cleaning.csv"
+TRIMS = ("both", "start", "end", "none")
+
+_REACH_FOR_KEYFRAME_S = 0.25
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What became of one source episode: its number in the copy, or the reason why it has none."""
+
+    source_episode: str
+    episode: int | None
+    reason: str
+    source_steps: int | None = None
+    first_step: int | None = None
+    steps: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """A cleaned copy. `exclude_episodes` is for LeRobot's trainer, to use on the source instead."""
+
+    source: str
+    path: Path
+    format: str
+    episodes: tuple[Fate, ...]
+    unlabelled: int
+    exclude_episodes: tuple[int, ...] | None
+    written: Written
+    report: CheckReport
+
+    @property
+    def kept(self) -> list[Fate]:
+        """The episodes in the copy."""
+        return [fate for fate in self.episodes if fate.episode is not None]
+
+    @property
+    def trimmed_steps(self) -> int:
+        """How many steps the kept episodes lost."""
+        return sum(max(0, (fate.source_steps or 0) - (fate.steps or 0)) for fate in self.kept)
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, without the check's report."""
+        return {
+            "source": self.source,
+            "path": str(self.path),
+            "format": self.format,
+            **vars(self.written),
+            "kept": len(self.kept),
+            "left_out": len(self.episodes) - len(self.kept),
+            "unlabelled": self.unlabelled,
+            "trimmed_steps": self.trimmed_steps,
+            "exclude_episodes": self.exclude_episodes,
+            "episodes": [asdict(fate) for fate in self.episodes],
+        }
+
+
+def clean(
+    source: PathLike,
+    out: PathLike,
+    *,
+    exclude: Selection | None = None,
+    trim: str = "both",
+    margin_s: float = 0.25,
+    rate_hz: float | None = None,
+    contract: Contract | PathLike | None = None,
+    video: VideoMode | str = VideoMode.FULL,
+    workers: int | None = None,
+    episodes: Selection | None = None,
+    ignore: Iterable[str] = (),
+    assume_outcome: Outcome | str | None = None,
+    progress: Progress | None = None,
+) -> Cleaned:
+    """Check `source`, and write its usable episodes to the new folder `out`. It needs no store.
+
+    Episodes without an outcome are kept. `exclude` leaves out more, by number or key. `trim` names
+    the still ends to cut, all but `margin_s` of each. The other options are those of `check`.
+    """
+    recipe = _recipe(trim, margin_s, rate_hz)
+    contract = load_contract(contract, ignore=ignore)
+    datasets = open_datasets(source, contract)
+    folder = _outside(Path(out).expanduser(), source, datasets)
+    entries = {entry.source: entry for dataset in datasets for entry in dataset.entries}
+    sources = list(entries)
+    barred = {sources[at] for at in select(sources, exclude)} if exclude is not None else set()
+    formats = {dataset.format for dataset in datasets}
+    version = "v2.1" if all(format.startswith("lerobot-v2") for format in formats) else "v3.0"
+    is_lerobot = len(datasets) == 1 and datasets[0].format.startswith("lerobot")
+
+    def reader(candidate: Candidate) -> Callable[[], Episode]:
+        return partial(load_episode, entries[candidate.result.source], contract)
+
+    with new_folder(folder) as aside:
+        report = check_datasets(
+            datasets,
+            contract=contract,
+            video=video,
+            workers=workers,
+            episodes=episodes,
+            assume_outcome=assume_outcome,
+            progress=progress,
+        )
+        candidates = _sifted(report, contract, barred)
+        manifest = _planned(recipe, candidates, lambda wanted: [reader(c) for c in wanted])
+        readers = [reader(candidate) for candidate in remaining(candidates)]
+        account = Account()
+        made = _samples(manifest, readers, to_keyframes=margin_s > 0)
+        written = write_lerobot(
+            counted(made, account, len(readers), progress),
+            aside,
+            fps=manifest.layout.rate_hz,
+            version=version,
+            codec="png" if is_lerobot and _has_no_video(readers[0]()) else None,
+        )
+        written.largest_shift_s = account.largest_shift_s
+        written.notes = [*_absent(readers[0]()), *manifest.notes, *account.notes(), *written.notes]
+        fates = _fates(sources, candidates, account, several=len(datasets) > 1)
+        numbers = [s.index for s, fate in zip(sources, fates, strict=True) if fate.episode is None]
+        cleaned = Cleaned(
+            source=os.fspath(source),
+            path=folder,
+            format=f"lerobot-{version}",
+            episodes=fates,
+            unlabelled=sum(m.assessment.outcome is Outcome.UNKNOWN for m in manifest.episodes),
+            exclude_episodes=tuple(n for n in numbers if n is not None) if is_lerobot else None,
+            written=written,
+            report=report.model_copy(update={"path": os.fspath(source)}),
+        )
+        write_table(pa.Table.from_pylist([asdict(fate) for fate in fates]), aside / REASONS_FILE)
+        (aside / "README.md").write_text(_card(cleaned, datasets[0].root.name), encoding="utf-8")
+    return cleaned
+
+
+def _recipe(trim: str, margin_s: float, rate_hz: float | None) -> Recipe:
+    if trim not in TRIMS:
+        raise UsageError(f"Cannot trim '{trim}'.", suggest(trim, TRIMS))
+    if not 0 <= margin_s <= 1e6:
+        raise UsageError(f"The margin cannot be {margin_s} s.", "Give zero or more seconds.")
+    if rate_hz is not None and not 0 < rate_hz <= 10_000:
+        raise UsageError(f"The rate cannot be {rate_hz} Hz.", "Give one above 0, up to 10,000.")
+    transform = {
+        "trim": None if trim == "none" else {"ends": trim, "margin_s": margin_s},
+        "resample": {"on_gap": "hold", "rate_hz": rate_hz},
+    }
+    return load_recipe({"name": "clean", "duplicates": "keep", "transform": transform})
+
+
+def _outside(folder: Path, source: PathLike, datasets: Sequence[Dataset]) -> Path:
+    given = Path(source).expanduser()
+    roots = [given] if given.exists() else [dataset.root for dataset in datasets]
+    roots += [dataset.root for dataset in datasets if dataset.format.startswith("lerobot")]
+    if any(folder.resolve().is_relative_to(root.resolve()) for root in roots):
+        raise UsageError(
+            f"{folder} is the source or lies inside it, and the source is never changed.",
+            "Choose a folder outside it.",
+        )
+    return folder
+
+
+def _sifted(report: CheckReport, contract: Contract, barred: set[Source]) -> list[Candidate]:
+    candidates = [Candidate(result, contract) for result in report.episodes]
+    gone = {result.id for result in report.episodes if result.source in barred}
+    for candidate in candidates:
+        if candidate.result.id in gone:
+            candidate.leave_out("exclude", "excluded by name")
+        elif not candidate.result.usable:
+            candidate.leave_out("unusable", _why_unusable(candidate.result))
+    cameras = [
+        {n for n, s in c.result.streams.items() if s.role is Role.CAMERA and s.samples}
+        for c in remaining(candidates)
+    ]
+    seen = Counter(name for names in cameras for name in names)
+    usual = {name for name, count in seen.items() if 2 * count >= len(cameras)}
+    for candidate, names in zip(remaining(candidates), cameras, strict=True):
+        if lacking := usual - names:
+            candidate.leave_out("unusable", f"has no video for {', '.join(sorted(lacking))}")
+    if not remaining(candidates):
+        commonest, count = Counter(c.left_out[1] for c in candidates if c.left_out).most_common(1)[
+            0
+        ]
+        raise ReleaseError(
+            f"None of the {len(candidates):,} episodes is usable ({count:,}: {commonest}).",
+            "`recoup check` says more. --ignore CODE overrides a finding, and --video off does "
+            "without videos that are absent.",
+        )
+    return candidates
+
+
+def _why_unusable(result: EpisodeResult) -> str:
+    failed = [f for f in standing(result.findings, result.overrules) if f.severity is Severity.FAIL]
+    if failed:
+        return ", ".join(dict.fromkeys(finding.code for finding in failed))
+    if result.duplicate_of:
+        return "a copy of an earlier episode"
+    if result.outcome not in (Outcome.SUCCESS, Outcome.UNKNOWN):
+        return f"outcome is {result.outcome}"
+    return "labelled as defective" if result.defect else "not a plain success to imitate"
+
+
+def _planned(recipe: Recipe, candidates: Sequence[Candidate], load: Any) -> Manifest:
+    try:
+        return make_plan(recipe, candidates, load, name="clean").manifest
+    except ReleaseError as error:
+        raise ReleaseError(
+            error.cause,
+            "Clean one dataset at a time, choose a rate with --fps, or ingest them and build a "
+            "release, whose recipe can rename and drop streams.",
+        ) from None
+
+
+def _samples(
+    manifest: Manifest, readers: Sequence[Callable[[], Episode]], *, to_keyframes: bool
+) -> Iterator[Sample]:
+    for member, read in zip(manifest.episodes, readers, strict=True):
+        episode = read()
+        member = _from_keyframe(member, episode) if to_keyframes else member
+        yield from samples(manifest, [member], [partial(dataclasses.replace, episode)])
+
+
+def _from_keyframe(member: Member, episode: Episode) -> Member:
+    """Widen the margin by a few frames where that lets the video be copied, without loss."""
+    cut, videos = member.cuts[0], [video_range(camera.frames) for camera in episode.cameras]
+    if not (cut.start_s and videos and all(videos)):
+        return member
+    seconds = episode.seconds(episode.cameras[0])
+    fit = (seconds <= cut.start_s + 1e-3) & (seconds >= cut.start_s - _REACH_FOR_KEYFRAME_S)
+    for video in filter(None, videos):
+        keyframes = video_index(video.path).keyframes[video.first : video.end]
+        fit &= np.isin(np.arange(len(fit)), np.flatnonzero(keyframes))
+    if not fit.any():
+        return member
+    earlier = cut.model_copy(update={"start_s": float(seconds[fit][-1])})
+    return member.model_copy(update={"cuts": (earlier,)})
+
+
+def _has_no_video(episode: Episode) -> bool:
+    return bool(episode.cameras) and not any(video_range(c.frames) for c in episode.cameras)
+
+
+def _absent(episode: Episode) -> list[str]:
+    names = ", ".join(episode.absent)
+    return [f"Declared but absent in the source, so not in the copy: {names}."] if names else []
+
+
+def _fates(
+    sources: Sequence[Source], candidates: Sequence[Candidate], account: Account, *, several: bool
+) -> tuple[Fate, ...]:
+    checked = {candidate.result.source: candidate for candidate in candidates}
+    rows: dict[Any, dict[str, Any]] = {row["attempt"]: row for row in account.rows}
+    fates = []
+    for source in sources:
+        name = source.key if source.index is None or several else str(source.index)
+        if (candidate := checked.get(source)) is None:
+            fates.append(Fate(name, None, "not among the episodes asked for"))
+            continue
+        result = candidate.result
+        name = candidate.title if several else name
+        if candidate.left_out:
+            failed = [f.message for f in result.findings if f.severity is Severity.FAIL]
+            detail = " ".join(failed or result.route_reasons.values())
+            detail = detail if candidate.left_out[0] == "unusable" else ""
+            fates.append(Fate(name, None, candidate.left_out[1], result.steps, detail=detail))
+        else:
+            row = rows[result.id]
+            why = "kept, unlabelled" if result.outcome is Outcome.UNKNOWN else "kept"
+            fates.append(
+                Fate(name, row["episode"], why, result.steps, row["first_step"], row["steps"])
+            )
+    return tuple(fates)
+
+
+def _card(cleaned: Cleaned, source: str) -> str:
+    left_out = Counter(fate.reason for fate in cleaned.episodes if fate.episode is None)
+    parts = [
+        card.front_matter(cleaned.path.resolve().name, None, lerobot=True),
+        f"# A cleaned copy of {card.plain(source)}",
+        f"It keeps {len(cleaned.kept):,} of {len(cleaned.episodes):,} episodes, without "
+        f"{cleaned.trimmed_steps:,} steps at their ends. {cleaned.unlabelled:,} of them have no "
+        f"outcome label. `{REASONS_FILE}` says what became of each source episode. The source's "
+        "licence and credit apply.",
+        card.table(("left out for", "episodes"), left_out.most_common()),
+        "\n".join(f"- {card.plain(note)}" for note in cleaned.written.notes),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"

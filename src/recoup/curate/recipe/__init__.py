@@ -1,0 +1,1 @@
+"""Recipes: which attempts a release takes, and what is done to them."""

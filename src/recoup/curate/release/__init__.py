@@ -1,0 +1,1 @@
+"""Releases: a recipe planned over the ledger, frozen, checked, exported and opened."""

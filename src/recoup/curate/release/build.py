@@ -1,0 +1,154 @@
+"""Planning a release over a store, and freezing it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from recoup.curate.recipe.loading import RecipeLike, load_recipe
+from recoup.curate.recipe.model import Recipe
+from recoup.curate.release import ledger
+from recoup.curate.release.candidate import Problem, attempts
+from recoup.curate.release.holdout import held_out
+from recoup.curate.release.ledger import FROZEN, ReleaseInfo, StoreLike
+from recoup.curate.release.manifest import Manifest
+from recoup.curate.release.plan import Plan, make_plan
+from recoup.model.errors import ReleaseError
+from recoup.store.catalogue import Catalogue
+from recoup.store.store import Store
+
+
+@dataclass(frozen=True)
+class Built:
+    """A frozen release. It `existed` if this build found it there; `path` holds its manifest."""
+
+    info: ReleaseInfo
+    manifest: Manifest
+    path: Path
+    existed: bool
+
+
+def plan_release(
+    recipe: RecipeLike,
+    *,
+    name: str | None = None,
+    store: StoreLike = None,
+    position: int | None = None,
+) -> Plan:
+    """What `build_release` would freeze, and what would block it. Nothing is written.
+
+    `recipe` is a TOML file, a ready recipe's name, or a table. `name` defaults to the recipe's, and
+    `position` plans from the ledger as it stood then. For a name that is taken by the same recipe,
+    the plan is that release.
+    """
+    recipe = load_recipe(recipe)
+    name = ledger.check_name(recipe.name if name is None else name, "release")
+    with ledger.opened(store) as held:
+        if (built := _existing(held, name, recipe, position)) is not None:
+            return Plan(built.manifest)
+        if position is None:
+            return replan(held, recipe, name, _position(held))
+        plan = replan(held, recipe, name, position)
+        return Plan(plan.manifest, (*plan.problems, *holdout_leaks(held, plan.manifest)))
+
+
+def replan(store: Store, recipe: Recipe, name: str, position: int) -> Plan:
+    """The plan from the ledger as it stood at a position."""
+    with store.snapshot(position) as past, ledger.bulk():
+        return make_plan(
+            recipe,
+            ledger.candidates(past),
+            partial(ledger.loaders, past),
+            name=name,
+            position=position,
+            holdouts=ledger.holdouts(past),
+        )
+
+
+def build_release(
+    recipe: RecipeLike | Plan,
+    *,
+    name: str | None = None,
+    store: StoreLike = None,
+    position: int | None = None,
+) -> Built:
+    """Freeze a plan, or a recipe's (see `plan_release`), and pin the files that it needs.
+
+    Building a name again with its own recipe changes nothing. Leakage and conflicting duplicates
+    raise `BlockedError`.
+    """
+    with ledger.opened(store) as held:
+        if isinstance(recipe, Plan):
+            return _freeze(held, recipe)
+        return _freeze(held, plan_release(recipe, name=name, store=held, position=position))
+
+
+def _freeze(store: Store, plan: Plan) -> Built:
+    plan.refuse_if_blocked()
+    manifest = plan.manifest
+    with ledger.bulk():
+        raw = manifest.to_bytes()
+    with store.transaction() as transaction:
+        if (built := _existing(transaction, manifest.name, manifest.recipe, None)) is not None:
+            return built
+        current = _position(transaction) == manifest.position
+        if not current:
+            Plan(manifest, tuple(holdout_leaks(transaction, manifest))).refuse_if_blocked()
+        sha256 = transaction.keep(raw)
+        transaction.pin(ledger.holder(manifest.name), [member.id for member in manifest.episodes])
+        payload = {
+            "sha256": sha256,
+            "position": manifest.position,
+            "current": current,
+            "recipe": manifest.recipe.name,
+            "purpose": manifest.recipe.purpose,
+            "attempts": manifest.total.selected,
+            "episodes": manifest.total.released,
+        }
+        transaction.append(FROZEN, manifest.name, payload, once=True)
+    info = ledger.find_release(store, manifest.name)
+    return Built(info, manifest, store.vault.path(sha256), existed=False)
+
+
+def _position(catalogue: Catalogue) -> int:
+    """The ledger's head, not counting the freezing of releases, which changes no attempt."""
+    head = catalogue.position
+    for event in catalogue.events(FROZEN, after=head - 1):
+        if event.position == head and event.payload["current"]:
+            return int(event.payload["position"])
+    return head
+
+
+def _existing(
+    catalogue: Catalogue, name: str, recipe: Recipe, position: int | None
+) -> Built | None:
+    if (event := catalogue.document(FROZEN, name)) is None:
+        return None
+    info = ReleaseInfo.of(event)
+    manifest = ledger.read_manifest(catalogue, info)
+    if manifest.recipe.as_json() != recipe.as_json() or position not in (None, info.position):
+        other = "recipe" if position in (None, info.position) else "ledger position"
+        raise ReleaseError(
+            f"The release '{name}' is frozen already, with another {other}.",
+            f"Give a new --name; `recoup release show {name} --recipe` prints the frozen recipe.",
+        )
+    return Built(info, manifest, catalogue.vault.path(info.sha256), existed=True)
+
+
+def holdout_leaks(catalogue: Catalogue, manifest: Manifest) -> Iterable[Problem]:
+    """Whether a training release holds attempts that today's holdouts keep from training."""
+    if manifest.recipe.purpose != "training":
+        return []
+    with ledger.bulk():
+        members, barred = held_out(ledger.holdouts(catalogue), ledger.candidates(catalogue))
+    if not (leaked := [m for m in manifest.episodes if m.id in members or m.id in barred]):
+        return []
+    names = ", ".join(member.title for member in leaked[:4]) + (", ..." if leaked[4:] else "")
+    return [
+        Problem(
+            "holdout.leakage",
+            f"The holdout now keeps {attempts(len(leaked))} of this release from training "
+            f"({names}). Build from the ledger as it is now.",
+            tuple(member.id for member in leaked),
+        )
+    ]

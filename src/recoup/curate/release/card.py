@@ -1,0 +1,141 @@
+"""The dataset card: a README that says what an export holds, and what it leaves out."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import tomli_w
+
+from recoup.curate.recipe.model import SPLITS, Recipe
+from recoup.curate.recipe.values import as_text
+from recoup.curate.release.manifest import Excluded, Manifest, Member, Tally
+from recoup.formats.writing import Written
+from recoup.model.vocabulary import LabelSource
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])|^[#=+-]")
+_MOST_ROWS = 30
+_WHO = {
+    LabelSource.PERSON: "a person",
+    LabelSource.IMPORT: "the source dataset",
+    LabelSource.SIMULATOR: "a simulator",
+    LabelSource.ASSUMED: "assumption",
+    None: "nobody",
+}
+
+
+def recipe_text(recipe: Recipe) -> str:
+    """The recipe as TOML that reads back as the same recipe."""
+    return tomli_w.dumps(recipe.as_json())
+
+
+def reasons(excluded: Iterable[Excluded]) -> list[tuple[str, list[Excluded]]]:
+    """The excluded attempts by reason, commonest first. Reasons that differ in a number are one."""
+    groups: dict[tuple[str, str], list[Excluded]] = {}
+    for one in excluded:
+        general = one.reason
+        if ".measures." in one.rule and not general.endswith("not measured"):
+            general = f"{one.rule.split('.', 2)[2]} is out of bounds"
+        elif one.rule in ("duplicates", "transform.resample"):
+            general = "a copy of a released attempt" if one.rule == "duplicates" else "has a gap"
+        groups.setdefault((one.rule, general), []).append(one)
+    return sorted(((why, held) for (_, why), held in groups.items()), key=lambda g: -len(g[1]))
+
+
+def front_matter(name: str, licence: str | None, *, lerobot: bool) -> str:
+    """The header that the Hugging Face hub reads."""
+    lines = [f"pretty_name: {json.dumps(name)}", "task_categories: [robotics]"]
+    lines += [f"license: {json.dumps(licence)}"] if licence else []
+    lines += [f"tags: [{'LeRobot, ' if lerobot else ''}recoup]"]
+    if lerobot:
+        lines += ["configs:", "- config_name: default", "  data_files: data/*/*.parquet"]
+    return "\n".join(["---", *lines, "---"])
+
+
+def card(manifest: Manifest, sha256: str, format: str, written: Written, split: str | None) -> str:
+    """The card of an exported release, or of one `split` of it, in Markdown."""
+    recipe, layout, total = manifest.recipe, manifest.layout, manifest.total
+    streams = [
+        (name, shape.role, shape.columns or "", ", ".join(shape.names), shape.unit or "")
+        for name, shape in layout.streams.items()
+    ]
+    splits = [(s, t.selected, t.released) for s in SPLITS if (t := manifest.splits.get(s))]
+    only = f"They are the {split} split alone. " if split else ""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", recipe_text(recipe))))
+    parts = [
+        front_matter(manifest.name, recipe.export.licence, lerobot=format.startswith("lerobot")),
+        f"# {plain(manifest.name)}",
+        plain(recipe.description),
+        f"{written.episodes:,} episodes and {written.steps:,} steps at {layout.rate_hz:g} Hz, in "
+        f"the format {format}. {only}The release takes {total.selected:,} of {total.raw:,} "
+        "attempts.",
+        "This release is for evaluation. Do not train or tune on it."
+        if recipe.purpose == "evaluation"
+        else "",
+        "## Splits",
+        table(("split", "attempts", "episodes"), splits),
+        "## Streams",
+        table(("stream", "role", "columns", "names", "unit"), streams),
+        "## Raw and released",
+        *(_condition(key, tallies) for key, tallies in sorted(manifest.conditions.items())),
+        "## Left out",
+        table(("reason", "attempts"), [(r, len(held)) for r, held in reasons(manifest.excluded)])
+        or "Nothing.",
+        "## Labels and rights",
+        *_provenance(manifest),
+        "## Notes" if written.notes else "",
+        "\n".join(f"- {plain(note)}" for note in written.notes),
+        "## Recipe",
+        f"{fence}toml\n{recipe_text(recipe)}{fence}",
+        f"`recoup-manifest.json` (SHA-256 `{sha256}`) lists every attempt, taken or left out. "
+        "`recoup-export.json` says which attempt each episode is from, and holds each file's hash.",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _condition(key: str, tallies: Mapping[str, Tally]) -> str:
+    rows = [(value, t.raw, t.selected, t.released) for value, t in tallies.items()]
+    return table((key, "raw attempts", "selected", "released episodes"), rows)
+
+
+def _provenance(manifest: Manifest) -> list[str]:
+    members = manifest.episodes
+    rules = " or ".join(sorted({contract.disagreement for contract in manifest.contracts}))
+    who = Counter(_WHO.get(m.assessment.sources.get("outcome"), "a model") for m in members)
+    contracts = [
+        f"{used.settings.get('name', 'unnamed')} (version {used.settings.get('version', 1)})"
+        for used in manifest.contracts
+        if used.settings
+    ]
+    return [
+        f"Outcomes were given by {_counted(who)}. Disagreement is settled by the rule '{rules}'. "
+        "A model's labels are marked as such, and decide nothing.",
+        f"Task contract: {plain(', '.join(contracts)) or 'none'}.",
+        f"Rights: {_counted(_values(members, 'rights'))}. "
+        f"Privacy: {_counted(_values(members, 'privacy'))}.",
+    ]
+
+
+def _values(members: Sequence[Member], key: str) -> Counter[str]:
+    return Counter(as_text(member.metadata.get(key) or "not stated") for member in members)
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{plain(value)} ({count:,})" for value, count in counts.most_common(10))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """A Markdown table, or nothing if there are no rows."""
+    if not rows:
+        return ""
+    shown = [header, *rows[:_MOST_ROWS]]
+    lines = ["| " + " | ".join(map(plain, row)) + " |" for row in shown]
+    lines.insert(1, "|" + " --- |" * len(header))
+    more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
+    return "\n".join(lines) + more
+
+
+def plain(value: object) -> str:
+    """Text that stays text in Markdown."""
+    text = f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
+    return _MARKUP.sub(r"\\\g<0>", text.encode(errors="replace").decode())

@@ -1,0 +1,116 @@
+"""Declaring a holdout, which is done once and never undone."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from recoup.curate.recipe.values import as_text
+from recoup.curate.release import ledger
+from recoup.curate.release.candidate import OWN_GROUPS, Candidate, draw, group_of
+from recoup.curate.release.holdout import Holdout, held_out, in_groups
+from recoup.curate.release.ledger import DECLARED, FROZEN, ReleaseInfo, StoreLike
+from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.store.catalogue import Catalogue
+
+
+def list_holdouts(store: StoreLike = None) -> list[Holdout]:
+    """The store's declared holdouts, oldest first."""
+    with ledger.opened(store) as held:
+        return ledger.holdouts(held)
+
+
+def declare_holdout(
+    *,
+    groups: Mapping[str, object] | None = None,
+    episodes: Iterable[str | int] = (),
+    by: str | None = None,
+    share: float | None = None,
+    name: str = "holdout",
+    reason: str = "",
+    despite_releases: bool = False,
+    store: StoreLike = None,
+) -> Holdout:
+    """Fix the attempts that no training release may hold from now on.
+
+    They are those in `groups` (a value or a list of them for each metadata key), the `episodes`
+    named, and a `share` of the groups of the key `by`. Declaring the same again changes nothing.
+    Attempts that a training release already holds are refused, unless `despite_releases`.
+    """
+    ledger.check_name(name, "holdout")
+    if (by is None) != (share is None) or (share is not None and not 0 < share < 1):
+        raise UsageError("--by and --share go together.", "For example: --by session --share 0.2")
+    listed = {
+        key: sorted(map(as_text, values if isinstance(values, list | tuple | set) else [values]))
+        for key, values in (groups or {}).items()
+    }
+    with ledger.opened(store) as held, held.transaction() as transaction, ledger.bulk():
+        named = sorted({transaction.find(episode) for episode in episodes})
+        asked = {"groups": listed, "episodes": named, "by": by, "share": share}
+        if not (listed or named or by):
+            raise UsageError("The holdout would be empty.", "Give --group, --episode or --by.")
+        if (event := transaction.document(DECLARED, name)) is not None:
+            if event.payload["asked"] != asked:
+                raise ReleaseError(
+                    f"The holdout '{name}' is declared already, and never changes.",
+                    "To keep more from training, declare another with its own --name.",
+                )
+            return Holdout(name=name, **event.payload)
+        everyone = ledger.candidates(transaction)
+        _check_groups(listed, everyone)
+        if by is not None and share is not None:
+            drawn = _draw_groups(by, share, name, everyone)
+            listed = {**listed, by: sorted({*listed.get(by, ()), *drawn})}
+        chosen = {key: tuple(values) for key, values in listed.items() if key != "episode"}
+        ids = {*named, *listed.get("episode", ())}
+        members = [
+            c.result.id for c in everyone if c.result.id in ids or in_groups(c.result, chosen)
+        ]
+        holdout = Holdout(name=name, groups=chosen, episodes=tuple(members), reason=reason)
+        if not despite_releases:
+            _refuse_if_trained_on(transaction, holdout, everyone)
+        payload = holdout.model_dump(mode="json", exclude={"name"}) | {"asked": asked}
+        transaction.append(DECLARED, name, payload, once=True)
+        transaction.pin(f"holdout:{name}", members)
+    return holdout
+
+
+def _values(key: str, everyone: Sequence[Candidate]) -> set[str]:
+    if values := {value for c in everyone if (value := group_of(c.result, key)) is not None}:
+        return values
+    keys = {known for candidate in everyone for known in candidate.result.metadata}
+    raise ReleaseError(f"No attempt has a '{key}'.", suggest(key, {*keys, *OWN_GROUPS} - {key}))
+
+
+def _check_groups(groups: Mapping[str, Sequence[str]], everyone: Sequence[Candidate]) -> None:
+    for key, values in groups.items():
+        known = _values(key, everyone)
+        folded = {value.strip().casefold() for value in known}
+        for value in values:
+            if value.strip().casefold() not in folded:
+                raise ReleaseError(f"No attempt has the {key} '{value}'.", suggest(value, known))
+
+
+def _draw_groups(key: str, share: float, name: str, everyone: Sequence[Candidate]) -> list[str]:
+    values = sorted(_values(key, everyone), key=lambda value: draw("holdout", name, value))
+    count = max(1, round(share * len(values)))
+    if count >= len(values):
+        raise ReleaseError(
+            f"That would hold out every {key}: there are only {len(values)}.",
+            "Choose a smaller share or a finer group.",
+        )
+    return values[:count]
+
+
+def _refuse_if_trained_on(
+    catalogue: Catalogue, holdout: Holdout, everyone: Sequence[Candidate]
+) -> None:
+    with_it = set().union(*held_out([holdout], everyone))
+    kept_out = with_it - set().union(*held_out([], everyone)) | set(holdout.episodes)
+    pins = catalogue.pins()
+    for info in map(ReleaseInfo.of, catalogue.events(FROZEN)):
+        seen = kept_out.intersection(pins.get(ledger.holder(info.name), ()))
+        if seen and info.purpose == "training":
+            raise ReleaseError(
+                f"The training release '{info.name}' holds {len(seen):,} of these attempts, so a "
+                "model may have seen them.",
+                "Hold out other data, or pass --despite-releases if nothing that you will test "
+                "was trained on it.",
+            )

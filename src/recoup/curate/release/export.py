@@ -1,0 +1,176 @@
+"""Writing a release in a format that trainers load."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recoup.curate.release import ledger
+from recoup.curate.release.candidate import BlockedError, Problem
+from recoup.curate.release.card import card
+from recoup.curate.release.ledger import StoreLike
+from recoup.curate.release.making import Account, Sample
+from recoup.curate.release.manifest import Manifest
+from recoup.curate.release.rights import unmet_rights
+from recoup.curate.release.training import open_release
+from recoup.curate.release.verify import EXPORT_FILE, EXPORT_SCHEMA, MANIFEST_FILE, damaged_files
+from recoup.formats.writing import Written
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode
+from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.runtime.files import PathLike, new_folder
+from recoup.store.store import Store
+from recoup.store.vault import hash_file
+
+FORMATS = ("lerobot-v3", "lerobot-v2.1", "oopsie", "robomimic")
+
+_ALSO_CALLED = {"lerobot": "lerobot-v3", "lerobot-v3.0": "lerobot-v3", "oopsie-data": "oopsie"}
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A finished export. `written.notes` holds all that was assumed, moved or left out."""
+
+    release: str
+    path: Path
+    format: str
+    rate_hz: float
+    splits: dict[str, int]
+    written: Written
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        own = {"release": self.release, "path": str(self.path), "format": self.format}
+        return own | {"rate_hz": self.rate_hz, "splits": self.splits, **vars(self.written)}
+
+
+def export_release(
+    name: str,
+    out: PathLike,
+    *,
+    format: str = "lerobot-v3",
+    split: str | None = None,
+    codec: str | None = None,
+    store: StoreLike = None,
+    progress: Progress | None = None,
+) -> Exported:
+    """Write a release, or one `split` of it, to a new folder with a dataset card.
+
+    The folder appears only when it is complete. Unmet rights or privacy, as frozen or as they
+    stand today, raise `BlockedError` first. `codec` applies to LeRobot's videos.
+    """
+    format = _format(format, codec)
+    folder = Path(out).expanduser()
+    with ledger.opened(store) as held:
+        if folder.resolve().is_relative_to(held.path):
+            raise UsageError(f"{folder} is inside the store.", "Choose a folder outside it.")
+        release = open_release(name, held)
+        manifest, members = release.manifest, release.members(split)
+        _refuse_unmet_rights(held, manifest, {member.id for member in members})
+        raw = held.blob(release.info.sha256)
+        with new_folder(folder) as aside:
+            if damage := damaged_files(held, manifest.position, members):
+                raise ReleaseError(damage[0].message)
+            account, total = Account(), sum(member.released for member in members)
+            episodes = counted(release.samples(split), account, total, progress)
+            trains = any(member.split == "train" for member in members)
+            written = write(episodes, aside, format, manifest.layout.rate_hz, codec, trains=trains)
+            written.largest_shift_s = account.largest_shift_s
+            said = [note for note in manifest.notes if not note.startswith("Export will be")]
+            written.notes = [*said, *account.notes(), *written.notes]
+            text = card(manifest, release.info.sha256, format, written, split)
+            (aside / "README.md").write_text(text, encoding="utf-8")
+            (aside / MANIFEST_FILE).write_bytes(raw)
+            _write_index(aside, name, release.info.sha256, format, account, written)
+    splits = {key: count for key, count in release.splits.items() if split in (None, key)}
+    return Exported(name, folder, format, manifest.layout.rate_hz, splits, written)
+
+
+def counted(
+    samples: Iterable[Sample], account: Account, total: int, progress: Progress | None
+) -> Iterator[Episode]:
+    """The samples' episodes, entered in the account as a writer takes them."""
+    for done, sample in enumerate(samples):
+        if progress:
+            progress(done, total)
+        yield account.add(sample)
+
+
+def write(
+    episodes: Iterable[Episode],
+    folder: Path,
+    format: str,
+    rate_hz: float,
+    codec: str | None,
+    *,
+    trains: bool,
+) -> Written:
+    """Hand episodes to a format's writer. Statistics come from `train`, if it `trains` at all."""
+    if format == "oopsie":
+        from recoup.formats.oopsie.writer import write_oopsie
+
+        return write_oopsie(episodes, folder, fps=rate_hz)
+    if format == "robomimic":
+        from recoup.formats.robomimic_writer import write_robomimic
+
+        return write_robomimic(episodes, folder, fps=rate_hz)
+    from recoup.formats.lerobot.writer import write_lerobot
+
+    written = write_lerobot(
+        episodes,
+        folder,
+        fps=rate_hz,
+        version="v2.1" if format == "lerobot-v2.1" else "v3.0",
+        codec=codec,
+        training=lambda episode: not trains or episode.metadata["split"] == "train",
+    )
+    if not trains:
+        written.note("With no training split here, the statistics cover every episode.")
+    return written
+
+
+def _format(asked: str, codec: str | None) -> str:
+    format = _ALSO_CALLED.get(asked.lower(), asked.lower())
+    if format not in FORMATS:
+        raise UsageError(f"Cannot export as '{asked}'.", suggest(asked, FORMATS))
+    if codec is not None and not format.startswith("lerobot"):
+        raise UsageError(f"The format {format} has no choice of codec.", "Leave out --codec.")
+    return format
+
+
+def _refuse_unmet_rights(store: Store, manifest: Manifest, ids: set[str]) -> None:
+    """Today's metadata counts, since consent can be given or withdrawn after the freeze."""
+    members = [member for member in manifest.episodes if member.id in ids]
+    frozen = [Contract.model_validate(used.settings).rights for used in manifest.contracts]
+    held = [
+        (member.id, member.title, record.metadata, rights)
+        for member, record in zip(members, store.by_id(m.id for m in members), strict=True)
+        for rights in (frozen[member.contract], store.contract(record).rights)
+    ]
+    problems: list[Problem] = unmet_rights(manifest.recipe.export, held)
+    if problems:
+        raise BlockedError(
+            f"The export is blocked. {' '.join(problem.message for problem in problems[:3])}",
+            "Correct their metadata, or build a release that leaves them out.",
+            problems,
+        )
+
+
+def _write_index(
+    folder: Path, name: str, sha256: str, format: str, account: Account, written: Written
+) -> None:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    index = {
+        "schema": EXPORT_SCHEMA,
+        "release": name,
+        "manifest_sha256": sha256,
+        "format": format,
+        "largest_shift_s": written.largest_shift_s,
+        "notes": written.notes,
+        "episodes": account.rows,
+        "files": {path.relative_to(folder).as_posix(): hash_file(path) for path in files},
+    }
+    (folder / EXPORT_FILE).write_text(json.dumps(index, indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,134 @@
+"""What releases keep in the ledger, and how they read attempts from it."""
+
+import gc
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from recoup.curate.release.candidate import Candidate
+from recoup.curate.release.holdout import Holdout
+from recoup.curate.release.manifest import Manifest
+from recoup.model.episode import Episode
+from recoup.model.errors import ReleaseError, suggest
+from recoup.runtime.files import PathLike
+from recoup.store.catalogue import Catalogue
+from recoup.store.ledger import Event
+from recoup.store.record import Record
+from recoup.store.store import Store
+
+FROZEN = "release.frozen"
+DECLARED = "holdout.declared"
+
+StoreLike = Store | PathLike | None
+"""An open store, or its folder. None means `RECOUP_STORE`, else `.recoup/`."""
+
+
+@dataclass(frozen=True)
+class ReleaseInfo:
+    """A frozen release in brief. `sha256` is its manifest's, and `position` the ledger's."""
+
+    name: str
+    sha256: str
+    position: int
+    frozen_at: str
+    recipe: str
+    purpose: str
+    attempts: int
+    episodes: int
+
+    @classmethod
+    def of(cls, event: Event) -> "ReleaseInfo":
+        """From the event that froze it."""
+        own = {key: value for key, value in event.payload.items() if key in cls.__annotations__}
+        return cls(name=event.subject, frozen_at=str(event.time), **own)
+
+
+@contextmanager
+def opened(store: StoreLike) -> Iterator[Store]:
+    """The store itself, or one that is open for the length of the block."""
+    if isinstance(store, Store):
+        yield store
+    else:
+        with Store.open(store) as own:
+            yield own
+
+
+@contextmanager
+def bulk() -> Iterator[None]:
+    """Pause the cycle collector, which would rescan millions of new objects again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def check_name(name: str, what: str) -> str:
+    """The name, if it is fit to be typed and to name a folder."""
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise ReleaseError(
+            f"{name!r} cannot name a {what}." if name else f"The {what} has no name.",
+            "Give --name with letters, digits, dots and dashes, such as pick-v1.",
+        )
+    return name
+
+
+def list_releases(store: StoreLike = None) -> list[ReleaseInfo]:
+    """The store's releases, oldest first."""
+    with opened(store) as held:
+        return [ReleaseInfo.of(event) for event in held.events(FROZEN)]
+
+
+def find_release(catalogue: Catalogue, name: str) -> ReleaseInfo:
+    """The release of this name."""
+    names = {event.subject: event for event in catalogue.events(FROZEN)}
+    if name not in names:
+        remedy = suggest(name, names) if names else "Build one with `recoup release build`."
+        raise ReleaseError(f"There is no release '{name}'.", remedy)
+    return ReleaseInfo.of(names[name])
+
+
+def read_manifest(catalogue: Catalogue, info: ReleaseInfo) -> Manifest:
+    """A release's manifest, checked against its hash."""
+    with bulk():
+        return Manifest.from_bytes(catalogue.blob(info.sha256), f"The manifest of '{info.name}'")
+
+
+def holder(name: str) -> str:
+    """Under what name a release pins its attempts."""
+    return f"release:{name}"
+
+
+def holdouts(catalogue: Catalogue) -> list[Holdout]:
+    """The declared holdouts, oldest first."""
+    return [Holdout(name=event.subject, **event.payload) for event in catalogue.events(DECLARED)]
+
+
+def candidates(catalogue: Catalogue) -> list[Candidate]:
+    """Every attempt, oldest first."""
+    return [
+        Candidate(r, catalogue.contract(r), r.revision, _unavailable(r), r.parent)
+        for r in catalogue.iter_records()
+    ]
+
+
+def _unavailable(record: Record) -> str | None:
+    if record.revision is None:
+        return "has no recording"
+    return "its files were reclaimed" if record.reclaimed else None
+
+
+def loaders(catalogue: Catalogue, wanted: Sequence[Candidate]) -> list[Callable[[], Episode]]:
+    """A way to read each of these attempts, which came from `candidates`."""
+    records: list[Any] = [candidate.result for candidate in wanted]
+    return [entry.load for entry in catalogue.entries(records)]
+
+
+def manifest_bytes(name: str, store: StoreLike = None) -> bytes:
+    """A release's manifest as it was frozen."""
+    with opened(store) as held:
+        return held.blob(find_release(held, name).sha256)

@@ -1,0 +1,159 @@
+"""Carries out a manifest: from each member's recording to its released episodes."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from recoup.curate.recipe.model import SPLITS, Split
+from recoup.curate.release.manifest import WHOLE, Cut, Manifest, Member
+from recoup.curate.transform.apply import Changes, Piece, Recording
+from recoup.model.episode import Episode
+from recoup.model.resolution import Resolved
+
+Reader = Callable[[], Episode]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """One released episode, with its settled labels in its own seconds.
+
+    `copy` counts from zero among the repeats of an oversampled attempt.
+    """
+
+    episode: Episode
+    assessment: Resolved
+    member: Member
+    cut: Cut
+    copy: int
+    changes: Changes
+
+    def __repr__(self) -> str:
+        return f"Sample({self.member.title}, {self.kind}, {self.episode.steps} steps, {self.split})"
+
+    @property
+    def attempt(self) -> str:
+        """The id of the attempt that it is from."""
+        return self.member.id
+
+    @property
+    def split(self) -> Split:
+        """Its split."""
+        return self.member.split
+
+    @property
+    def kind(self) -> str:
+        """`episode`, the kind of a mark, or for windows `failure`, `takeover` or `control`."""
+        return self.cut.kind
+
+    @property
+    def negative(self) -> bool:
+        """Whether the attempt is a real task failure, which a learner may treat as a negative."""
+        return self.member.negative
+
+
+def by_split(members: Iterable[Member]) -> list[Member]:
+    """The members with each split in one run, train first."""
+    return sorted(members, key=lambda member: SPLITS.index(member.split))
+
+
+def samples(
+    manifest: Manifest, members: Sequence[Member], readers: Iterable[Reader]
+) -> Iterator[Sample]:
+    """The released episodes of these members, reading one recording at a time."""
+    transform = manifest.recipe.transform
+    treatment = json.dumps([manifest.head()["layout"], transform.model_dump(exclude_defaults=True)])
+    for member, read in zip(members, readers, strict=True):
+        frozen = dataclasses.replace(read(), labels=member.labels, task=member.task)
+        recording = Recording(frozen, manifest.layout, transform, member.shifts_s)
+        for cut in member.cuts:
+            piece = recording.cut(cut.start_s, cut.end_s)
+            said = member.assessment
+            said = piece.time_map.assessment(said) if piece.changes.altered else said
+            metadata = _metadata(member, cut, piece)
+            for copy in range(member.repeats):
+                episode = dataclasses.replace(piece.episode, id=member.id, metadata=metadata)
+                if piece.changes.altered or copy:
+                    made = [member.id, cut.start_s, cut.end_s, member.shifts_s, treatment, copy]
+                    own_id = hashlib.sha256(json.dumps(made).encode()).hexdigest()[:20]
+                    episode = dataclasses.replace(episode, id=own_id, derived_from=member.id)
+                yield Sample(episode, said, member, cut, copy, piece.changes)
+
+
+def _metadata(member: Member, cut: Cut, piece: Piece) -> dict[str, JsonValue]:
+    time_map = piece.time_map
+    metadata: dict[str, JsonValue] = {
+        **member.metadata,
+        "split": member.split,
+        "source_dataset": member.dataset,
+        "source_episode": member.episode,
+    }
+    if (cut,) != WHOLE:
+        metadata["source_start_s"] = round(float(time_map.source_s[0]), 6)
+    if cut.kind != "episode":
+        metadata["segment"] = cut.kind
+    if cut.event_s is not None:
+        metadata["event_s"] = round(time_map.row(cut.event_s) / time_map.rate_hz, 6)
+    if cut.pair is not None:
+        metadata["matched_to"] = cut.pair
+    return metadata
+
+
+class Account:
+    """Adds up what was done to the samples that pass through it."""
+
+    def __init__(self) -> None:
+        self.largest_shift_s = 0.0
+        self.rows: list[dict[str, JsonValue]] = []
+        self._changes: list[Changes] = []
+        self._assumptions: dict[str, None] = {}
+
+    def add(self, sample: Sample) -> Episode:
+        """Count a sample, and hand on its episode."""
+        episode, member = sample.episode, sample.member
+        self.largest_shift_s = max(self.largest_shift_s, round(sample.changes.largest_shift_s, 6))
+        self._changes.append(sample.changes)
+        self._assumptions |= dict.fromkeys(episode.assumptions)
+        self.rows.append(
+            {
+                "episode": len(self.rows),
+                "id": episode.id,
+                "attempt": member.id,
+                "source_dataset": member.dataset,
+                "source_episode": member.episode,
+                "first_step": sample.changes.first_step,
+                "steps": episode.steps,
+                "split": member.split,
+                "kind": sample.kind,
+                "outcome": sample.assessment.outcome.value,
+                "negative": member.negative,
+                "onset_s": sample.assessment.onset_s,
+            }
+        )
+        return episode
+
+    def notes(self) -> list[str]:
+        """What a user should know about it."""
+        notes = []
+        if self.largest_shift_s >= 5e-4:
+            shift_ms = self.largest_shift_s * 1e3
+            notes.append(f"The largest shift of a sample onto the grid is {shift_ms:.1f} ms.")
+        for field, text in _COUNTED.items():
+            if counts := [count for change in self._changes if (count := getattr(change, field))]:
+                where = f"in {len(counts):,} of {len(self._changes):,} episodes"
+                notes.append(f"{text}: {sum(counts):,}, {where}.")
+        if held := dict.fromkeys(name for change in self._changes for name in change.held):
+            notes.append(f"Not sent throughout, so values are held: {', '.join(held)}.")
+        return notes + [f"Assumed: {text}" for text in list(self._assumptions)[:_MOST_ASSUMPTIONS]]
+
+
+_MOST_ASSUMPTIONS = 12
+_COUNTED = {
+    "repeated_pictures": "Pictures that appear twice to fill the grid",
+    "bridged_rows": "Rows that bridge a gap",
+    "unpaired": "Last steps left out because a camera has no picture for them",
+    "surplus": "Surplus pictures left out",
+}

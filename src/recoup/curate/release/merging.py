@@ -1,0 +1,213 @@
+"""One layout for all the selected attempts, or the reason why their sources cannot be merged."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from recoup.checking.result import StreamSummary
+from recoup.curate.recipe.model import Resample, Transform
+from recoup.curate.release.candidate import Candidate, attempts, titles
+from recoup.curate.release.segments import keep_cuts, without
+from recoup.curate.transform.apply import GAP, SOURCE_TIME, Layout, Recording
+from recoup.curate.transform.timeline import BINDING, SAME_RATE, gap_limit_s
+from recoup.curate.transform.wiring import Shape, Wire, wire
+from recoup.model.episode import Episode
+from recoup.model.errors import ReleaseError
+from recoup.model.vocabulary import ClockKind, Role
+
+Load = Callable[[Sequence[Candidate]], Sequence[Callable[[], Episode]]]
+"""For some attempts, a way to read each one's recording."""
+
+_ESSENTIAL = (Role.CAMERA, Role.ACTION, Role.STATE)
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """The attempts whose streams are alike, and what the recipe makes of those."""
+
+    wires: dict[str, Wire]
+    held: list[Candidate]
+
+    @property
+    def title(self) -> str:
+        return titles(self.held, 1)
+
+
+def merge(
+    transform: Transform, min_s: float, selected: Sequence[Candidate], load: Load
+) -> tuple[Layout, list[str]]:
+    """The layout and notes on it. Attempts with gaps are read, then cut or left out."""
+    kinds = _kinds(transform, selected)
+    streams, notes = _streams(kinds)
+    used = {id(kind): _sources(kind, streams) for kind in kinds}
+    rates = [(_pace_hz(c, used[id(kind)]), c) for kind in kinds for c in kind.held]
+    rate_hz = transform.resample.rate_hz or _common_rate(rates)
+    regridded, suspects = 0, []
+    for kind in kinds:
+        for candidate in kind.held:
+            own = [candidate.result.streams[name] for name in used[id(kind)]]
+            regridded += not all(_is_on_grid(stream, rate_hz) for stream in own)
+            binding = [stream for stream in own if stream.role in BINDING] or own
+            if any(_may_have_gap(stream, rate_hz, transform.resample) for stream in binding):
+                suspects.append(candidate)
+    if regridded:
+        chosen = "" if transform.resample.rate_hz else ", the rate of the slowest camera or action"
+        notes.append(
+            f"Measured or differing times in {attempts(regridded)} go onto a {rate_hz:g} Hz "
+            f"grid{chosen}; '{SOURCE_TIME}' keeps the originals."
+        )
+    layout = Layout(rate_hz=rate_hz, streams=streams, source_times=bool(regridded))
+    if gapped := _mind_gaps(suspects, layout, transform, min_s, load):
+        on_gap = transform.resample.on_gap
+        done = {
+            "split": "each is cut there into separate episodes",
+            "exclude": "they are left out",
+            "hold": f"the nearest sample stands in, on rows that '{GAP}' marks",
+        }
+        notes.append(f"Gaps in {attempts(len(gapped))} ({titles(gapped)}): {done[on_gap]}.")
+        layout = layout.model_copy(update={"gaps": on_gap == "hold"})
+    return layout, notes
+
+
+def _kinds(transform: Transform, selected: Sequence[Candidate]) -> list[_Kind]:
+    kinds: dict[object, _Kind] = {}
+    for candidate in selected:
+        streams = candidate.result.streams.items()
+        key = tuple((n, s.role, s.columns, s.names, s.unit) for n, s in streams if s.samples)
+        if key not in kinds:
+            shapes = {name: Shape.of(stream) for name, stream in streams if stream.samples}
+            kinds[key] = _Kind(wire(shapes, transform), [])
+        kinds[key].held.append(candidate)
+    return list(kinds.values())
+
+
+def _streams(kinds: Sequence[_Kind]) -> tuple[dict[str, Shape], list[str]]:
+    streams, dropped = {}, []
+    for name in dict.fromkeys(name for kind in kinds for name in kind.wires):
+        having = [kind for kind in kinds if name in kind.wires]
+        model = next((kind for kind in having if kind.wires[name].shape.names), having[0])
+        shape = model.wires[name].shape
+        lacking = next((kind for kind in kinds if name not in kind.wires), None)
+        odd = next((kind for kind in having if not _fits(kind.wires[name], shape)), None)
+        if lacking is None and odd is None:
+            streams[name] = shape
+        elif shape.role not in _ESSENTIAL:
+            dropped.append(name)
+        elif lacking is not None:
+            raise _lacks(name, model, lacking)
+        elif odd is not None:
+            raise _differs(name, model, odd)
+    if not streams:
+        raise ReleaseError("The recipe leaves no stream.", "Change [transform] keep or drop.")
+    said = f"Left out, since not every episode has them alike: {', '.join(dropped)}."
+    return streams, [said] if dropped else []
+
+
+def _fits(wired: Wire, shape: Shape) -> bool:
+    same_unit = None in (wired.unit, shape.unit) or wired.unit == shape.unit
+    return same_unit and wired.ordered_as(shape) is not None
+
+
+def _lacks(name: str, having: _Kind, lacking: _Kind) -> ReleaseError:
+    role = having.wires[name].role
+    spare = [n for n, w in lacking.wires.items() if w.role is role and n not in having.wires]
+    rename = f'rename = {{ "{spare[0]}" = "{name}" }} if they are the same, or ' if spare else ""
+    return ReleaseError(
+        f"The sources cannot be merged: {having.title} has '{name}', and {lacking.title} "
+        f"{f'has {spare[0]!r} instead' if spare else 'does not'}.",
+        f'Under [transform], add {rename}drop = ["{name}"]; or select streams = ["{name}"].',
+    )
+
+
+def _differs(name: str, one: _Kind, other: _Kind) -> ReleaseError:
+    ours, theirs = one.wires[name].shape, other.wires[name].shape
+    if other.wires[name].ordered_as(ours) is not None:
+        return ReleaseError(
+            f"The sources cannot be merged: '{name}' is in {ours.unit} in {one.title} and in "
+            f"{theirs.unit} in {other.title}.",
+            "Release them apart.",
+        )
+
+    def columns(shape: Shape, beside: Shape) -> str:
+        own = [column for column in shape.names if column not in beside.names]
+        return f"{shape.columns} columns" + (f" (with {', '.join(own[:4])})" if own else "")
+
+    return ReleaseError(
+        f"The sources cannot be merged: their joints differ. '{name}' has "
+        f"{columns(ours, theirs)} in {one.title} and {columns(theirs, ours)} in {other.title}.",
+        "Match them with [transform] rename_columns, choose the common ones with "
+        "[transform] columns, or release the sources apart.",
+    )
+
+
+def _sources(kind: _Kind, streams: Mapping[str, Shape]) -> list[str]:
+    return list(dict.fromkeys(source for name in streams for source in kind.wires[name].sources))
+
+
+def _pace_hz(candidate: Candidate, used: Sequence[str]) -> tuple[float, bool] | None:
+    """The slowest of the cameras and the stream that counts the steps, and whether it is exact."""
+    streams = [s for name in used if (s := candidate.result.streams[name]).rate_hz]
+    leads = [s for role in (Role.ACTION, Role.STATE) for s in streams if s.role is role]
+    pacing = [s for s in streams if s.role is Role.CAMERA] + leads[:1]
+    if (slowest := min(pacing or streams, key=lambda s: s.rate_hz or 0, default=None)) is None:
+        return None
+    rate_hz, declared_hz = slowest.rate_hz or 0, slowest.declared_hz
+    if declared_hz and abs(rate_hz / declared_hz - 1) <= SAME_RATE:
+        return declared_hz, True
+    return rate_hz, False
+
+
+def _common_rate(rates: Sequence[tuple[tuple[float, bool] | None, Candidate]]) -> float:
+    known = [(*pace, candidate) for pace, candidate in rates if pace is not None]
+    remedy = "Choose one with rate_hz under [transform.resample], or release them apart."
+    if not known:
+        raise ReleaseError("No selected attempt has a rate.", remedy)
+    if declared := [rate_hz for rate_hz, exact, _ in known if exact]:
+        common_hz = float(statistics.mode(declared))
+    else:
+        common_hz = statistics.median(rate_hz for rate_hz, _, _ in known)
+        common_hz = float(round(common_hz)) if common_hz >= 5 else float(f"{common_hz:.2g}")
+    for rate_hz, exact, candidate in known:
+        if abs(rate_hz / common_hz - 1) > (1e-4 if exact else 1.5 * SAME_RATE):
+            usual = min(known, key=lambda entry: abs(entry[0] - common_hz))
+            raise ReleaseError(
+                f"The sources cannot be merged: their rates differ. {usual[2].title} runs at "
+                f"{usual[0]:.4g} Hz (fps) and {candidate.title} at {rate_hz:.4g}.",
+                remedy,
+            )
+    return common_hz
+
+
+def _is_on_grid(stream: StreamSummary, rate_hz: float) -> bool:
+    own_hz = stream.declared_hz or stream.rate_hz or rate_hz
+    return stream.clock is ClockKind.NOMINAL and abs(own_hz / rate_hz - 1) < 1e-4
+
+
+def _may_have_gap(stream: StreamSummary, rate_hz: float, settings: Resample) -> bool:
+    if stream.longest_step_s is None:
+        return stream.clock is ClockKind.MEASURED and stream.samples > 1
+    limit_s = gap_limit_s(1 / (stream.rate_hz or rate_hz), rate_hz, settings)
+    return stream.longest_step_s > 0.99 * limit_s
+
+
+def _mind_gaps(
+    suspects: Sequence[Candidate], layout: Layout, transform: Transform, min_s: float, load: Load
+) -> list[Candidate]:
+    gapped = []
+    for candidate, read in zip(suspects, load(suspects) if suspects else (), strict=True):
+        timeline = Recording(read(), layout, transform, candidate.shifts_s).timeline
+        rows = [timeline.rows(cut.start_s, cut.end_s) for cut in candidate.cuts]
+        if not any(timeline.bridged(held).any() for held in rows):
+            continue
+        gapped.append(candidate)
+        if transform.resample.on_gap == "exclude":
+            gap = max(timeline.gaps, key=lambda gap: gap.end_s - gap.start_s)
+            length_s = gap.end_s - gap.start_s
+            reason = f"a gap of {length_s:.2f} s in '{gap.stream}' at {gap.start_s:.2f} s"
+            candidate.leave_out("transform.resample", reason)
+        elif transform.resample.on_gap == "split":
+            holes = [(gap.start_s + 2.5 * timeline.tolerance_s, gap.end_s) for gap in timeline.gaps]
+            pieces = without(candidate.cuts, holes, candidate.result.duration_s)
+            spans = [(cut, timeline.rows(cut.start_s, cut.end_s)) for cut in pieces]
+            keep_cuts(candidate, (cut for cut, held in spans if held.stop > held.start + 1), min_s)
+    return gapped

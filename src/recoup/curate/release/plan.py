@@ -1,0 +1,221 @@
+"""From a recipe and judged attempts to a plan, which preview, manifest and export all share."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from recoup.curate.recipe.matching import dataset_name
+from recoup.curate.recipe.model import SPLITS, Recipe
+from recoup.curate.release import selection
+from recoup.curate.release.balance import reweight
+from recoup.curate.release.candidate import (
+    BlockedError,
+    Candidate,
+    Problem,
+    attempts,
+    group_of,
+    remaining,
+)
+from recoup.curate.release.holdout import Holdout, guard
+from recoup.curate.release.manifest import ContractUsed, Excluded, Manifest, Member, Tally
+from recoup.curate.release.merging import Load, merge
+from recoup.curate.release.rights import unmet_rights
+from recoup.curate.release.segments import cut_all
+from recoup.curate.release.spelling import check_spelling
+from recoup.curate.release.splits import deal
+from recoup.curate.transform.apply import Layout
+from recoup.model.errors import ReleaseError
+from recoup.model.vocabulary import LabelSource
+
+NO_VALUE = "(none)"
+
+_USUAL_CONDITIONS = ("dataset", "task", "cell", "scene", "operator", "robot", "site", "session")
+_MOST_VALUES = 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a build would freeze, and the `problems` that forbid it."""
+
+    manifest: Manifest
+    problems: tuple[Problem, ...] = ()
+
+    def refuse_if_blocked(self) -> None:
+        """Raise `BlockedError` if there are problems."""
+        if self.problems:
+            more = f"{len(self.problems) - 1:,} more: see --dry-run." if self.problems[1:] else ""
+            raise BlockedError(
+                f"The release is blocked. {self.problems[0].message}", more, self.problems
+            )
+
+
+def make_plan(
+    recipe: Recipe,
+    candidates: Sequence[Candidate],
+    load: Load,
+    *,
+    name: str,
+    position: int = 0,
+    holdouts: Sequence[Holdout] = (),
+) -> Plan:
+    """Plan a release of these attempts, given oldest first. `load` is used only to find gaps."""
+    check_spelling(recipe, candidates)
+    selection.settle(recipe, candidates)
+    selection.select(recipe, candidates)
+    problems = guard(recipe, holdouts, candidates)
+    problems += selection.conflicts(recipe, candidates)
+    notes: list[str] = []
+    if recipe.purpose == "training":
+        leaks, notes = deal(recipe.split, candidates)
+        problems += leaks
+    if recipe.duplicates == "exclude":
+        selection.drop_duplicates(candidates)
+    notes += cut_all(recipe.segments, recipe.transform.trim, candidates)
+    layout, said = merge(recipe.transform, recipe.segments.min_s, _some(candidates), load)
+    notes += said + reweight(recipe, candidates)
+    notes += _notes(recipe, candidates, _some(candidates))
+    manifest = describe(recipe, candidates, layout, notes, name=name, position=position)
+    return Plan(manifest, tuple(problems))
+
+
+def _some(candidates: Sequence[Candidate]) -> list[Candidate]:
+    if selected := remaining(candidates):
+        return selected
+    if not candidates:
+        raise ReleaseError("The store holds no attempts.", "Add some with `recoup ingest PATH`.")
+    reasons = Counter(c.left_out[1] for c in candidates if c.left_out)
+    counted = "; ".join(f"{count:,}: {reason}" for reason, count in reasons.most_common(4))
+    remedy = "Loosen the recipe."
+    if any("outcome is unknown" in reason for reason in reasons):
+        remedy = "Label them, ingest with --assume-outcome success, or select outcome 'unknown'."
+    raise ReleaseError(
+        f"The selection is empty: the recipe takes none of {attempts(len(candidates))} "
+        f"({counted}{'; ...' if len(reasons) > 4 else ''}).",
+        remedy,
+    )
+
+
+def _notes(
+    recipe: Recipe, candidates: Sequence[Candidate], selected: Sequence[Candidate]
+) -> list[str]:
+    notes = []
+    if disputed := [c for c in candidates if "outcome" in c.result.assessment.disputed]:
+        rules = " or ".join(sorted({_rule(recipe, candidate) for candidate in disputed}))
+        notes.append(f"Labels disagree on {attempts(len(disputed))}; the rule is '{rules}'.")
+    sources = Counter(c.result.assessment.sources.get("outcome") for c in selected)
+    if assumed := sources[LabelSource.ASSUMED]:
+        notes.append(f"The outcome of {attempts(assumed)} is assumed, not observed.")
+    if recipe.transform.lag:
+        shifts = [abs(s) for candidate in selected for s in candidate.shifts_s.values()]
+        shifted = sum(bool(candidate.shifts_s) for candidate in selected)
+        notes.append(
+            f"Lag is corrected in {attempts(shifted)}, by up to {max(shifts) * 1e3:.0f} ms."
+            if shifts
+            else "No lag of half a sample or more was measured, so no stream is shifted."
+        )
+    demands = ((c.result.id, c.title, c.result.metadata, c.contract.rights) for c in selected)
+    unmet = unmet_rights(recipe.export, demands)
+    return notes + [f"Export will be blocked. {problem.message}" for problem in unmet]
+
+
+def _rule(recipe: Recipe, candidate: Candidate) -> str:
+    return recipe.labels.disagreement or candidate.contract.labels.disagreement.value
+
+
+def describe(
+    recipe: Recipe,
+    candidates: Sequence[Candidate],
+    layout: Layout,
+    notes: Iterable[str],
+    *,
+    name: str,
+    position: int,
+) -> Manifest:
+    """The manifest of attempts that have all been decided on."""
+    selected = remaining(candidates)
+    digests = {id(c.contract): c for c in selected}
+    used = {
+        key: ContractUsed(
+            digest=c.contract.digest(),
+            settings=c.contract.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+            disagreement=_rule(recipe, c),
+        )
+        for key, c in digests.items()
+    }
+    contracts = sorted({one.digest: one for one in used.values()}.items())
+    places = {key: [digest for digest, _ in contracts].index(u.digest) for key, u in used.items()}
+    by_split = _tallies(selected, [candidate.split for candidate in selected])
+    return Manifest(
+        name=name,
+        position=position,
+        recipe=recipe,
+        contracts=tuple(contract for _, contract in contracts),
+        layout=layout,
+        total=_tallies(candidates, ["all"] * len(candidates))["all"],
+        splits={split: by_split[split] for split in SPLITS if split in by_split},
+        conditions=_conditions(recipe, candidates),
+        notes=tuple(notes),
+        episodes=tuple(_member(c, places[id(c.contract)]) for c in selected),
+        excluded=tuple(
+            Excluded(**_named(c), rule=c.left_out[0], reason=c.left_out[1])
+            for c in candidates
+            if c.left_out
+        ),
+    )
+
+
+def _named(candidate: Candidate) -> dict[str, Any]:
+    result = candidate.result
+    return {"id": result.id, "dataset": dataset_name(result.source.path), "episode": result.name}
+
+
+def _member(candidate: Candidate, contract: int) -> Member:
+    result = candidate.result
+    return Member(
+        **_named(candidate),
+        revision=candidate.revision,
+        streams={name: s.fingerprint for name, s in result.streams.items() if s.fingerprint},
+        contract=contract,
+        split=candidate.split,
+        duration_s=result.duration_s,
+        task=result.task,
+        metadata=result.metadata,
+        labels=result.labels,
+        assessment=result.assessment,
+        negative=result.negative,
+        defect=result.defect,
+        cuts=candidate.cuts,
+        shifts_s=candidate.shifts_s,
+        repeats=candidate.repeats,
+    )
+
+
+def _conditions(recipe: Recipe, candidates: Sequence[Candidate]) -> dict[str, dict[str, Tally]]:
+    """The outcome and the recipe's keys always, and the usual ones where they have a few values."""
+    asked = ["outcome", *recipe.conditions, *(recipe.balance.by if recipe.balance else ())]
+    present = {key for candidate in candidates for key in candidate.result.metadata}
+    usual = [
+        *recipe.split.by,
+        *(k for k in _USUAL_CONDITIONS if k in {"dataset", "task", *present}),
+    ]
+    found = {}
+    for key in dict.fromkeys([*asked, *(key for key in usual if key != "episode")]):
+        values = [group_of(c.result, key) or NO_VALUE for c in candidates]
+        if key in asked or 1 < len(set(values)) <= _MOST_VALUES:
+            found[key] = _tallies(candidates, values)
+    return found
+
+
+def _tallies(candidates: Iterable[Candidate], values: Iterable[str]) -> dict[str, Tally]:
+    counts: dict[str, list[int]] = {}
+    for candidate, value in zip(candidates, values, strict=True):
+        count = counts.setdefault(value, [0, 0, 0])
+        count[0] += 1
+        if candidate.left_out is None:
+            count[1] += 1
+            count[2] += len(candidate.cuts) * candidate.repeats
+    return {
+        value: Tally(raw=raw, selected=selected, released=released)
+        for value, (raw, selected, released) in sorted(counts.items())
+    }

@@ -1,0 +1,169 @@
+"""Splits by whole groups.
+
+Attempts that share a group, a retry chain, a recording or an origin form one block, whether or not
+the recipe selects them. A block goes where the recipe or the source puts it, or else where a hash
+of its oldest attempt's group falls. So new data never moves old data, unless it joins two blocks.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from recoup.curate.recipe.matching import conditions, matches
+from recoup.curate.recipe.model import Split, Splitting
+from recoup.curate.release.candidate import (
+    Candidate,
+    Problem,
+    attempts,
+    draw,
+    group_of,
+    remaining,
+    titles,
+)
+
+_SOURCE_SPLITS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "eval": "validation",
+    "test": "test",
+    "holdout": "test",
+}
+_SEEDS_TRIED = 100
+
+
+def blocks(candidates: Sequence[Candidate], by: Sequence[str] = ()) -> list[list[Candidate]]:
+    """The attempts that must stay on one side, each block in the order given."""
+    leader = list(range(len(candidates)))
+
+    def find(place: int) -> int:
+        while leader[place] != place:
+            leader[place] = place = leader[leader[place]]
+        return place
+
+    first: dict[object, int] = {}
+    for place, candidate in enumerate(candidates):
+        for tie in _ties(candidate, by):
+            if (other := first.setdefault(tie, place)) != place:
+                older, newer = sorted((find(other), find(place)))
+                leader[newer] = older
+    found: dict[int, list[Candidate]] = {}
+    for place, candidate in enumerate(candidates):
+        found.setdefault(find(place), []).append(candidate)
+    return list(found.values())
+
+
+def _ties(candidate: Candidate, by: Sequence[str]) -> Iterator[object]:
+    result = candidate.result
+    yield result.id
+    relatives = (result.retry_of, result.duplicate_of, result.derived_from, candidate.parent)
+    yield from filter(None, relatives)
+    for finding in result.findings:
+        if finding.episodes and "duplicate" in finding.code:
+            yield from finding.episodes
+    for key in by:
+        if (value := group_of(result, key)) is not None:
+            yield key, value.strip().casefold()
+
+
+def deal(settings: Splitting, candidates: Sequence[Candidate]) -> tuple[list[Problem], list[str]]:
+    """Give each attempt its split. Returns what blocks the build, and notes."""
+    problems = _ungrouped(settings, candidates)
+    assigned = [(split, conditions(selector)) for split, selector in settings.assign.items()]
+    drawn: list[tuple[str, int]] = []
+    for block in blocks(candidates, settings.by):
+        declared: dict[Split, list[Candidate]] = {}
+        for candidate in block:
+            sides = [split for split, tests in assigned if matches(tests, candidate.result)]
+            for split in sides or _source_split(settings, candidate):
+                declared.setdefault(split, []).append(candidate)
+        selected = {split: kept for split, held in declared.items() if (kept := remaining(held))}
+        if len(selected) > 1:
+            problems.append(_leak(selected, settings))
+        if declared:
+            side = next(iter(selected or declared))
+        elif (group := _group(settings, block)) is None:
+            side = "train"
+        else:
+            side = _side(settings, group, settings.seed)
+            drawn.append((group, len(remaining(block))))
+        for candidate in block:
+            candidate.split = side
+    return problems, _notes(settings, remaining(candidates), [d for d in drawn if d[1]])
+
+
+def _source_split(settings: Splitting, candidate: Candidate) -> list[Split]:
+    written = group_of(candidate.result, "split") if settings.keeps_source else None
+    words = (written or "").lower().split(", ")
+    return list(dict.fromkeys(_SOURCE_SPLITS[word] for word in words if word in _SOURCE_SPLITS))
+
+
+def _group(settings: Splitting, block: Sequence[Candidate]) -> str | None:
+    values = (group_of(candidate.result, key) for candidate in block for key in settings.by)
+    return next((value.strip().casefold() for value in values if value is not None), None)
+
+
+def _side(settings: Splitting, group: str, seed: int) -> Split:
+    """Test takes the top of the range and validation the bottom, so neither moves the other."""
+    place = draw("split", seed, group)
+    if place < settings.validation:
+        return "validation"
+    return "test" if place >= 1 - settings.test else "train"
+
+
+def _ungrouped(settings: Splitting, candidates: Sequence[Candidate]) -> list[Problem]:
+    problems = []
+    for key in settings.by:
+        lacking = [c for c in remaining(candidates) if group_of(c.result, key) is None]
+        if settings.ungrouped == "exclude":
+            for candidate in lacking:
+                candidate.leave_out("split.ungrouped", f"has no {key}")
+        elif lacking and settings.ungrouped == "block":
+            problems.append(
+                Problem(
+                    "split.ungrouped",
+                    f"No {key} is known for {attempts(len(lacking))} ({titles(lacking)}), so the "
+                    'split could leak. Set it, or put ungrouped = "exclude" or "train" under '
+                    "[split].",
+                    tuple(candidate.result.id for candidate in lacking),
+                )
+            )
+    return problems
+
+
+def _leak(selected: dict[Split, list[Candidate]], settings: Splitting) -> Problem:
+    sides = " and ".join(f"{titles(held, 2)} in {split}" for split, held in selected.items())
+    groups = [key for key in settings.by if key != "episode"]
+    shared = ", ".join([*groups, "recording (duplicates), retry chain or origin"])
+    return Problem(
+        "split.leakage",
+        f"Leakage: {sides} share a {shared}. Exclude one side, or split by groups instead.",
+        tuple(dict.fromkeys(c.result.id for held in selected.values() for c in held)),
+    )
+
+
+def _notes(
+    settings: Splitting, selected: Sequence[Candidate], drawn: Sequence[tuple[str, int]]
+) -> list[str]:
+    counts = Counter(candidate.split for candidate in selected)
+    if settings.keeps_source and counts.keys() - {"train"}:
+        return ["The sources' own splits are kept."]
+    shares: dict[Split, float] = {"validation": settings.validation, "test": settings.test}
+    shares["train"] = 1 - sum(shares.values())
+    if not (empty := [split for split, share in shares.items() if share and not counts[split]]):
+        return []
+    said = f"Nothing fell in {' or '.join(empty)}"
+    if len(drawn) < sum(map(bool, shares.values())) or len(drawn) > 1000:
+        return [f"{said}: there are too few independent groups ({len(drawn)})."]
+
+    def misfit(seed: int) -> tuple[int, float]:
+        sizes: Counter[str] = Counter()
+        for group, size in drawn:
+            sizes[_side(settings, group, seed)] += size
+        error = sum(abs(sizes[split] / sizes.total() - share) for split, share in shares.items())
+        return sum(bool(share) and not sizes[split] for split, share in shares.items()), error
+
+    best = min(range(_SEEDS_TRIED), key=misfit)
+    return [f"{said}: with {len(drawn)} groups, seed = {best} under [split] comes closest."]
