@@ -172,7 +172,7 @@ def _not_jumps(recording: Recording, events: list[Event]) -> list[Event]:
 
 @dataclass(frozen=True)
 class Saturation(Gate):
-    """Commands at a bound for `max_share` of the moving time, and twice the rig's usual share."""
+    """Commands at a bound for `max_share` more of the moving time than is usual on the rig."""
 
     name: ClassVar[str] = "motion.saturation"
     codes: ClassVar[dict[str, str]] = {"motion.saturation": "Actions saturated"}
@@ -196,7 +196,7 @@ class Saturation(Gate):
         self, members: Sequence[Member], setting: Setting
     ) -> Iterator[tuple[Member | None, Note]]:
         usual = float(np.median([member.sketch.size for member in members])) if members else 0
-        limit = max(self.max_share, 2 * usual) if len(members) >= 3 else self.max_share
+        limit = self.max_share + (usual if len(members) >= 3 else 0)
         if usual > self.max_share and len(members) >= 3:
             said = f"In a typical episode an action is at its bound {usual:.0%} of the time."
             yield (

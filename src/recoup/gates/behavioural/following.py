@@ -34,10 +34,10 @@ class Tracking(Gate):
             yield Unchecked(gate=self.name, reason="no action column was seen to drive a joint")
             return
         found = recording.derive(gaps.gaps, self.min_gap, self.min_duration_s, self.habit_ratio)
-        if not found:
+        if not found or recording.exploring:
             return
         steps = recording.derive(spikes.jumps, spikes.JUMP_SIZE, spikes.HABIT_RATIO)
-        jerks = [] if recording.exploring else unexplained(recording, steps)
+        jerks = unexplained(recording, steps)
         found = [gap for gap in found if not any(gap.touches(jerk, 0.25) for jerk in jerks)]
         for kind in (gaps.GAP, gaps.LIMIT):
             for gap in largest(merged([gap for gap in found if gap.kind == kind], 0.5)):

@@ -16,6 +16,8 @@ from recoup.model.finding import Finding, Unchecked
 from recoup.model.statistics import robust_spread
 from recoup.model.vocabulary import Severity
 
+_QUARTILES_APART = 1.349
+
 Pooled = Iterator[tuple[Member | None, Note]]
 
 
@@ -119,7 +121,8 @@ class Duration(Gate):
             whole = np.log([max(member.duration_s, 1e-3) for member in group])
             working = np.log([max(m.duration_s - m.sketch, 1e-3) for m in group])
             apart = np.minimum(*(np.abs(own - np.median(own)) for own in (whole, working)))
-            least = max(math.log(self.note_ratio), self.spreads * robust_spread(whole))
+            low, high = np.quantile(whole, [0.25, 0.75])
+            least = max(math.log(self.note_ratio), self.spreads * (high - low) / _QUARTILES_APART)
             usual = math.exp(np.median(whole))
             for at in np.flatnonzero(apart > least):
                 length = group[at].duration_s

@@ -66,6 +66,7 @@ def profile_stream(signal: Signal, samples: Sequence[Samples], spec: StreamSpec)
         discrete=discrete,
         gripper=by_name if known or signal.role not in (Role.ACTION, Role.STATE) else guessed,
         rate=rate,
+        passive=np.zeros_like(rate),
         grippers_known=known,
         quaternions=quaternions,
     )

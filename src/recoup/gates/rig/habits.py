@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from recoup.gates.rig.arrays import quantile, typical
+from recoup.gates.rig.arrays import median_of_five, quantile, typical
 from recoup.gates.rig.evidence import alignment, gaps, holds, pauses, spikes, swings
 from recoup.gates.rig.profile import Rig
 from recoup.gates.rig.recording import Recording
@@ -67,15 +67,13 @@ def _roughness(recording: Recording, alone: bool) -> Observed:
     for track in recording.of(Role.EFFORT, Role.FORCE):
         yield "impact", track.name, _peak(impacts(track), alone)
     for track in recording.motion:
-        surprise = spikes.surprises(track.steps)
-        sizes = np.abs(surprise)
-        spiked = _peak(spikes.excursions(surprise), alone)
+        kinks = np.abs(track.steps - median_of_five(track.steps))
+        spiked = _peak(spikes.excursions(track.steps).max(axis=0), alone)
         if track.profile.role is Role.STATE:
-            spiked = np.minimum(
-                spiked, np.maximum(_MOST_ROUGHNESS * _peak(sizes, True), 0.04 * track.profile.scale)
-            )
+            most = np.maximum(_MOST_ROUGHNESS * _peak(kinks, True), 0.04 * track.profile.scale)
+            spiked = np.minimum(spiked, most)
         yield spikes.SPIKE, track.name, spiked
-        yield spikes.JUMP, track.name, _peak(sizes, alone)
+        yield spikes.JUMP, track.name, _peak(kinks, alone)
         yield "repeats", track.name, 0.0 if alone else float(holds.repeats(track).mean())
         longest = np.zeros(track.profile.width)
         for version in () if alone else {track, track.coarse}:

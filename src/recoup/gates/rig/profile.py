@@ -22,7 +22,8 @@ class Profile:
     `span` is a column's range in a typical episode. `scale` is the range against which a movement
     is judged: the span, raised for a column that barely moves. `reach` is the span of the wider
     columns in the same unit. `turn` is the period of a wrapped angle, else zero. `rate` marks
-    velocities and deltas, and `quaternions` holds the first column of each.
+    velocities and deltas. `passive` marks what moves without being driven, such as an object's
+    pose in a simulator's state. `quaternions` holds the first column of each.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Profile:
     discrete: Mask
     gripper: Mask
     rate: Mask
+    passive: Mask
     grippers_known: bool
     quaternions: tuple[int, ...]
 
@@ -56,7 +58,7 @@ class Profile:
     @cached_property
     def joint(self) -> Mask:
         """The columns that are continuous positions of the arm."""
-        return ~(self.gripper | self.rate | self.discrete)
+        return ~(self.gripper | self.rate | self.discrete | self.passive)
 
     @cached_property
     def jitter(self) -> Floats:

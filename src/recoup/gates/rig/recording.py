@@ -113,7 +113,8 @@ def _track(own: Samples, profile: Profile) -> Track:
     if profile.role in (Role.ACTION, Role.STATE):
         if (factor := _unit_factor(own, profile)) != 1:
             values[~profile.gripper] /= factor
-        turn = make_continuous(values, profile.quaternions, turn, profile.joint)
+        free = ~(profile.gripper | profile.rate | profile.discrete)
+        turn = make_continuous(values, profile.quaternions, turn, free)
     return Track(own.times_s, values, own.period_s, own.broken, own.blank, profile, turn, factor)
 
 

@@ -76,6 +76,7 @@ def _coupled(rig: Rig, episodes: Sequence[Episode]) -> Rig:
     for coupling in couplings:
         _share_grippers(streams, coupling)
     _mark_gripper_loads(streams)
+    _mark_passive(streams, couplings)
     streams = {name: _finished(profile) for name, profile in streams.items()}
     return dataclasses.replace(rig, streams=streams, couplings=tuple(couplings))
 
@@ -135,6 +136,18 @@ def _mark_gripper_loads(streams: dict[str, Profile]) -> None:
     for name, profile in streams.items():
         if profile.role is Role.EFFORT and not profile.grippers_known and profile.width in states:
             streams[name] = dataclasses.replace(profile, gripper=states[profile.width].gripper)
+
+
+def _mark_passive(streams: dict[str, Profile], couplings: Sequence[Coupling]) -> None:
+    """A state has passive columns if it has more that move than there are commands to move them."""
+    commands = sum(p.width for p in streams.values() if p.role is Role.ACTION)
+    for name in {coupling.state for coupling in couplings}:
+        profile = streams[name]
+        lively = profile.moving & ~profile.gripper & ~profile.rate
+        if lively.sum() > commands + len(profile.quaternions):
+            driven = np.concatenate([c.joints for c in couplings if c.state == name])
+            passive = ~np.isin(np.arange(profile.width), driven) & ~profile.gripper
+            streams[name] = dataclasses.replace(profile, passive=passive)
 
 
 def _finished(profile: Profile) -> Profile:

@@ -76,7 +76,7 @@ class _Clarity(CameraGate):
             outranked |= gate()._low_episodes(seen)
         habit = float(np.median([one.value.lowest for one in seen]))
         fixed = np.mean([one.value.fixed for one in seen]) >= 0.5
-        for at in np.flatnonzero(~outranked):
+        for at in np.flatnonzero(~outranked).tolist():
             one = seen[at]
             if low[at]:
                 yield one.member, self._throughout(camera, one, levels[at] / np.median(levels))
@@ -115,9 +115,7 @@ class _Clarity(CameraGate):
 
     def _shares(self, take: Take) -> tuple[Floats, float]:
         """The quality as a share of the usual level, and that level. Other faults are NaN."""
-        judged = take.shown.copy()
-        for hold in take.freezes():
-            judged[hold.start : hold.stop] = False
+        judged = take.shown & ~take.frozen
         values = np.where(judged, getattr(take.footage, self.quality), np.nan).astype(np.float64)
         usual = max(usual_level(values[~np.isnan(values)]), _TINY)
         return values / usual, usual

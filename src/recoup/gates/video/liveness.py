@@ -8,7 +8,7 @@ import numpy as np
 
 from recoup.gates.base import Measure, Note, Setting, Sketch
 from recoup.gates.video.per_camera import SAMPLED, CameraGate, Pooled, Seen
-from recoup.gates.video.stillness import NOISE, is_exact
+from recoup.gates.video.stillness import NOISE, POP
 from recoup.gates.video.take import SHORTEST_FREEZE_S, Take, frame_range
 from recoup.model.finding import Finding
 from recoup.model.stream import Floats
@@ -57,8 +57,7 @@ class VideoFrozen(CameraGate):
             if not take.unchanging:
                 yield Sketch(_Life(travel))
             elif take.moving.sum() >= take.frames_in(2 * self.min_duration_s, least=4):
-                exact = is_exact(np.fmin(take.change, take.footage.drift)[1:])
-                yield Sketch(_Life(travel, True, exact, self._finding(take, 0, len(take.footage))))
+                yield Sketch(_Life(travel, True, take.exact, self._finding(take, 0, len(take.footage))))
 
     def compare(self, camera: str, seen: Sequence[Seen], setting: Setting) -> Pooled:
         """A video that never changes is frozen if such motion shows in other episodes."""
@@ -110,8 +109,10 @@ class VideoRepeated(CameraGate):
         if take.sampled and take.count:
             yield self.unchecked(SAMPLED)
             return
-        repeated = take.repeated
-        lively = np.count_nonzero(repeated | (take.change > NOISE))
+        # A keyframe changes a still picture a little, but that does not add up as motion does.
+        going = (take.footage.drift > POP) & ~take.frozen
+        repeated = take.repeated & going
+        lively = np.count_nonzero(repeated | (going & (take.change > NOISE)))
         if lively >= _FEWEST_MOVING_FRAMES:
             if robot := take.course:
                 # Where the joints repeat too, the robot moves in steps and the camera is right.

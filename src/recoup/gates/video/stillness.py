@@ -6,13 +6,15 @@ was plainly in view and went on moving.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from recoup.gates.video.footage import DRIFT_FRAMES, Footage
+from recoup.gates.video.pixels import Singles
 from recoup.model.statistics import runs
 from recoup.model.stream import Floats
 
@@ -21,7 +23,10 @@ Mask = NDArray[np.bool_]
 NOISE = 3.0
 """The change, in grey levels, that sensor and codec noise can explain."""
 
-_TOLERANCES = (8.0, 4.0, 2.0, 1.0, 0.25)
+POP = 16.0
+"""The most by which a coarse codec changes one picture from one keyframe to the next."""
+
+_TOLERANCES = (POP, 8.0, 4.0, 2.0, 1.0, 0.25)
 _EXACT = 0.1
 _LONGEST_REPEAT = 8
 _EDGE = 3
@@ -29,11 +34,15 @@ _EDGE = 3
 
 @dataclass(frozen=True)
 class Hold:
-    """Frames `start` up to `stop` show one picture, to within `level` grey levels."""
+    """Frames `start` up to `stop` show one picture, to within `level` grey levels.
+
+    `exact` says that most are copies of one another, without even a sensor's noise.
+    """
 
     start: int
     stop: int
     level: float
+    exact: bool
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -43,9 +52,22 @@ class Hold:
         """The frames that repeat the one before."""
         return slice(self.start + 1, self.stop)
 
+    @property
+    def visible(self) -> float:
+        """The least change that would have stood out."""
+        return max((1.5 if self.exact else 4) * self.level, NOISE)
+
     def overlaps(self, other: "Hold") -> bool:
         """Whether the two share a frame."""
         return self.start < other.stop and other.start < self.stop
+
+
+class Patience(NamedTuple):
+    """`least` frames must hide motion, leaving out `margin` frames at each end for the lag."""
+
+    least: int
+    margin: int
+    fixed: bool
 
 
 def repeats(change: Floats) -> Mask:
@@ -69,24 +91,34 @@ def holds(footage: Footage, change: Floats, least: int) -> Iterator[Hold]:
                 continue
             seen.add((first, stop))
             steps, drift = change[first:stop], footage.drift[first - 1 + DRIFT_FRAMES : stop]
+            level = float(np.sort(steps)[len(steps) * 9 // 10])
             # Slow motion adds up over a few frames, and noise does not.
-            if np.median(drift) > 2 * np.median(steps) + 1 if drift.size else steps.max() > 1:
-                continue
-            quiet = np.flatnonzero(steps <= 3 * np.quantile(steps, 0.75) + _EXACT)
-            level = float(np.quantile(steps, 0.9))
-            hold = Hold(first - 1 + int(quiet[0]), first + int(quiet[-1]) + 1, level)
-            if len(hold) >= least:
-                yield hold
+            if np.median(drift) <= 1.5 * level + 0.3 if len(drift) > 2 else level < 1:
+                exact = is_exact(np.fmin(steps, footage.drift[first:stop]))
+                yield Hold(first - 1, stop, level, exact)
 
 
-def ends_in_jump(hold: Hold, change: Floats) -> bool:
+def trimmed(hold: Hold, change: Floats) -> Hold:
+    """Without the slow motion that a loose tolerance has let in at its ends."""
+    steps = change[hold.steps]
+    quiet = np.flatnonzero(steps <= max(3 * float(np.median(steps)), NOISE))
+    return replace(hold, start=hold.start + int(quiet[0]), stop=hold.start + int(quiet[-1]) + 2)
+
+
+def ends_in_jump(hold: Hold, footage: Footage, change: Floats) -> bool:
     """Whether the picture catches up all at once, further than it goes in the frames after."""
-    if hold.stop >= len(change) or not (jump := change[hold.stop]) > max(4 * hold.level, NOISE):
+    if hold.stop >= len(change) or not (jump := change[hold.stop]) > hold.visible:
         return False
-    after = np.nan_to_num(change[hold.stop + 1 : hold.stop + 1 + _EDGE]).max(initial=0)
+    following = slice(hold.stop + 1, hold.stop + 1 + _EDGE)
+    after = np.nan_to_num(change[following]).max(initial=0)
     # A keyframe can refresh a still scene by a few levels, but the scene stays still afterwards.
-    goes_on = after > 2 * hold.level + _EXACT or jump > 4 * NOISE
-    return bool(jump > 1.8 * after and goes_on)
+    if jump <= POP and not np.nan_to_num(footage.drift[hold.stop + DRIFT_FRAMES :][:1]).sum() > hold.visible:
+        return False
+    return bool(jump > 1.8 * after or _stands_out(footage.energy, hold.stop, following) > 1.8)
+
+
+def _stands_out(energy: Singles, frame: int, others: slice) -> float:
+    return float(energy[frame] / (np.nan_to_num(energy[others]).max(initial=0) + 1e-6))
 
 
 def expected_change(change: Floats, speeds: Floats, known: Mask) -> Floats:
@@ -95,8 +127,10 @@ def expected_change(change: Floats, speeds: Floats, known: Mask) -> Floats:
 
     rows = np.flatnonzero(known & ~np.isnan(change))
     rows = rows[:: len(rows) // 2000 + 1]
-    if len(rows) < 2 * _EDGE:
-        return np.zeros(len(change))
+    if len(rows) < 4 * _EDGE:
+        # Too few frames to tell the joints apart.
+        total = speeds.sum(axis=0)
+        return np.asarray(total * change[rows].sum() / max(total[rows].sum(), 1e-3 * total.sum(), 1e-9))
     try:
         weights = nnls(speeds[:, rows].T, _recent(change)[rows])[0]
     except RuntimeError:
@@ -106,39 +140,36 @@ def expected_change(change: Floats, speeds: Floats, known: Mask) -> Floats:
 
 
 def hides_motion(
-    hold: Hold, footage: Footage, change: Floats, expected: Floats, least: int, margin: int
+    hold: Hold, footage: Footage, change: Floats, expected: Floats, patience: Patience
 ) -> bool:
-    """Whether at least `least` frames should have changed a lot, and the camera did not fade out.
-
-    A robot that leaves the view does so gradually, and leaves the sensor's noise behind. `margin`
-    frames at each end are left out, for the lag between the two.
-    """
-    visible = max(4 * hold.level, NOISE)
-    if np.count_nonzero(expected[hold.steps][margin : len(hold) - 1 - margin] > visible) < least:
+    """Whether the picture should have changed a lot, and the robot did not just leave the view."""
+    inside = expected[hold.start + 1 + patience.margin : max(0, hold.stop - patience.margin)]
+    if hold.stop < len(change) and change[hold.stop] > 0:
+        edge, beyond = hold.stop, slice(hold.stop + 1, hold.stop + 1 + _EDGE)
+        inside, abrupt = inside[::-1], 1.0 if patience.fixed else 0.7
+    else:
+        edge, beyond = hold.start, slice(max(0, hold.start - _EDGE), hold.start)
+        abrupt = 0.5 if patience.fixed else 0.3
+    if np.count_nonzero(inside > hold.visible) < patience.least:
         return False
-    first, last = hold.start + 1 + margin, hold.stop - margin
-    edges = [
-        (slice(max(0, hold.start - 1), hold.start + 1), slice(first, first + _EDGE)),
-        (slice(hold.stop, hold.stop + 2), slice(last - _EDGE, last)),
-    ]
-    for outside, inside in edges:
-        seen, due = np.nan_to_num(change[outside]).max(initial=0), expected[outside].max(initial=0)
-        goes_on = expected[inside].max(initial=0) > max(visible, 0.4 * due)
-        if seen > max(visible, 0.5 * due) and goes_on:
+    seen, due = change[edge], expected[edge]
+    # A robot enters or leaves a view by degrees, and a natural pause shows in the joints too.
+    if seen > max(hold.visible, 0.4 * due * patience.fixed):
+        goes_on = inside[:_EDGE].max() > 0.4 * min(due, seen)
+        if goes_on and _stands_out(footage.energy, edge, beyond) > abrupt:
             return True
-    noise = np.fmin(change, footage.drift)
-    others = np.delete(noise, hold.steps)
-    quiet = others[others < visible]
-    if len(quiet) < 2 * _EDGE or np.count_nonzero(others > visible) < max(
-        4 * least, len(quiet) / 2
-    ):
+    others = np.delete(np.fmin(change, footage.drift), hold.steps)
+    quiet, lively = others[others < hold.visible], np.count_nonzero(others > hold.visible)
+    if not hold.exact or lively < max(4 * patience.least, len(quiet) / 2):
         return False
-    return bool(np.quantile(quiet, 0.1) > 2 * _EXACT and is_exact(noise[hold.steps]))
+    if not patience.fixed:
+        return bool(np.count_nonzero(inside > max(POP, hold.visible)) >= 2 * patience.least)
+    return bool(len(quiet) >= 2 * _EDGE and np.quantile(quiet, 0.1) > 2 * _EXACT)
 
 
 def is_exact(noise: Floats) -> bool:
     """Whether most of these frames are copies, without even a sensor's noise."""
-    return bool(np.mean(noise < _EXACT) > 0.5)
+    return bool(np.mean(noise < _EXACT) > 0.4)
 
 
 def _recent(change: Floats) -> Floats:

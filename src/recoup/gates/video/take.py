@@ -133,9 +133,16 @@ class Take:
     def unchanging(self) -> bool:
         """Whether the whole video is one picture, but for noise."""
         views = self.views[1].astype(np.float32)
-        if self.sampled or len(views) < 2 or (self.change > 2 * stillness.NOISE).any():
+        if self.sampled or len(views) < 2:
             return False
-        return bool(np.abs(smooth(views - views[0])).max() <= 2 * stillness.NOISE)
+        limit = 1.5 * stillness.POP if self.exact else 2 * stillness.NOISE
+        return bool(not (self.change > limit).any() and np.abs(smooth(views - views[0])).max() <= limit)
+
+    @property
+    def exact(self) -> bool:
+        """Whether most frames are copies of earlier ones, without even a sensor's noise."""
+        noise = np.fmin(self.change, self.footage.drift)[1:]
+        return stillness.is_exact(noise[: len(noise) // 2]) and stillness.is_exact(noise[len(noise) // 2 :])
 
     @cached_property
     def views(self) -> tuple[list[int], View]:
@@ -177,7 +184,7 @@ class Take:
         cache, digest = self.subject.setting.cache, hashlib.sha256()
         inputs = (self.footage.flow, self.footage.energy, self.repeated, spoilt)
         for array in (*inputs, robot.positions, robot.times_s, robot.frames_s):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         key = f"{lag.METHOD}:{digest.hexdigest()}"
         if cache and (stored := cache.get(key)):
             table = stored["table"]
@@ -193,6 +200,11 @@ class Take:
         if shortest_s >= SHORTEST_FREEZE_S:
             return [h for h in self._freezes if len(h) >= self.frames_in(shortest_s, least=4)]
         return self._find_freezes(shortest_s, self._find_jumps(shortest_s))
+
+    @cached_property
+    def frozen(self) -> Mask:
+        """The frames that are part of a freeze."""
+        return self._covering(self._freezes) | self.unchanging
 
     def frames_in(self, seconds: float, least: int = 1) -> int:
         """How many frames make up a duration."""
@@ -227,7 +239,7 @@ class Take:
     @cached_property
     def _times_s(self) -> Floats:
         times_s = np.sort(self.subject.episode.seconds(self.camera))
-        return np.maximum(np.append(times_s, times_s[-1] + self.period_s if times_s.size else 0), 0)
+        return np.append(times_s, times_s[-1] + self.period_s if times_s.size else 0).clip(0)
 
     @cached_property
     def _jumps(self) -> list[Hold]:
@@ -247,7 +259,7 @@ class Take:
     def _find_jumps(self, shortest_s: float) -> list[Hold]:
         found: list[Hold] = []
         for hold in self._holds(shortest_s):
-            if stillness.ends_in_jump(hold, self.change) and not any(map(hold.overlaps, found)):
+            if stillness.ends_in_jump(hold, self.footage, self.change) and not any(map(hold.overlaps, found)):
                 found.append(hold)
         return found
 
@@ -257,16 +269,16 @@ class Take:
         if rest and (robot := self.course):
             known = self.lag if self.lag and self.lag.conclusive else None
             speeds = robot.speeds(known.best_s if known else 0)[:, : len(self.footage)]
-            margin = self.frames_in(0.1 if known else 0.3)
-            least = self.frames_in(shortest_s, least=3)
+            least, margin = self.frames_in(shortest_s, 3), self.frames_in(0.1 if known else 0.2)
+            patience = stillness.Patience(least, margin, self.fixed)
             for hold in sorted(rest, key=len, reverse=True)[:_MOST_HOLDS]:
                 if any(map(hold.overlaps, found)):
                     continue
                 live = ~self._covering([*found, hold], after=1)
                 due = stillness.expected_change(self.change, speeds, live)
-                if stillness.hides_motion(hold, self.footage, self.change, due, least, margin):
+                if stillness.hides_motion(hold, self.footage, self.change, due, patience):
                     found.append(hold)
-        return sorted(found, key=lambda hold: hold.start)
+        return sorted((stillness.trimmed(h, self.change) for h in found), key=lambda h: h.start)
 
     def _covering(self, found: list[Hold], after: int = 0) -> Mask:
         mask = np.zeros(len(self.footage), dtype=bool)

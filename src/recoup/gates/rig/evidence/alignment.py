@@ -19,6 +19,7 @@ _LEAST_SAMPLES = 16
 _LEAST_CORRELATION = 0.5
 _LEAST_TRAVEL = 0.03
 _ERROR_WINDOW_S = 1.0
+_NOISY_WINDOW_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,8 @@ def _error(pair: Pair) -> Floats:
     shift = round(pair.lag_s / pair.grid.period_s)
     error = pair.wanted.take(np.arange(-shift, count - shift), axis=1, mode="clip") - pair.reached
     if pair.rate.any():
-        lost = running_sum(steps_of(error[pair.rate]) * ~pair.broken)
+        counted = ~pair.broken & (np.arange(count - 1) >= max(shift, 2))
+        lost = running_sum(steps_of(error[pair.rate]) * counted)
         window = pair.grid.samples_in(_ERROR_WINDOW_S)
         error[pair.rate] = lost - lost.take(np.arange(-window, count - window), 1, mode="clip")
     error /= pair.scale[:, None]
@@ -181,6 +183,9 @@ def _lag_of(recording: Recording, pair: Pair) -> Lag | None:
     if np.abs(sides[1].cumsum(axis=1)).max() < _LEAST_TRAVEL:
         return None
     found = _delay(sides[0], sides[1], pair.grid, coupling.lag_s)
+    if found is None and (width := pair.grid.samples_in(_NOISY_WINDOW_S)) > 2:
+        causes, effects = (s[:, width:] - s[:, :-width] for s in map(running_sum, sides))
+        found = _delay(causes, effects, pair.grid, coupling.lag_s)
     return found and Lag(coupling.action, coupling.state, *found, pair.frame_s)
 
 

@@ -4,34 +4,50 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recoup.gates.rig.arrays import median_of_five, quantile, steps_of
+from recoup.gates.rig.arrays import quantile, steps_of
 from recoup.gates.rig.evidence.swings import USUAL, bursts, steadied
 from recoup.gates.rig.recording import Event, Recording
 from recoup.gates.rig.track import Track
 from recoup.model.stream import Floats
+from recoup.model.vocabulary import Role
 
-SPIKE_SIZE, JUMP_SIZE, HABIT_RATIO = 0.03, 0.08, 2.5
+SPIKE_SIZE, JUMP_SIZE, HABIT_RATIO = 0.04, 0.08, 2.5
 SPIKE, JUMP = "spike", "jump"
 
 _WIDEST = 3
 _NEIGHBOURS = 12
-_PROMINENCE = 4.0
-_MOST_PER_COLUMN = 200
+_PROMINENCE = 3.0
+_MOST_EVENTS = 500
 
 
-def surprises(steps: Floats) -> Floats:
-    """How far each step departs from those around it. A sample held over is no surprise."""
-    return np.asarray((steps - median_of_five(steps)) * (steps != 0))
+def leaps(sizes: Floats) -> Floats:
+    """How far each step exceeds twice the larger of its neighbours."""
+    beside = np.zeros_like(sizes)
+    beside[..., 1:] = sizes[..., :-1]
+    np.maximum(beside[..., :-1], sizes[..., 1:], out=beside[..., :-1])
+    return sizes - 2 * beside
 
 
-def excursions(surprise: Floats) -> Floats:
-    """For each step, how much of its surprise one of the next three steps takes back."""
-    back = np.zeros_like(surprise)
-    against = -np.sign(surprise)
-    for width in range(1, _WIDEST + 1):
-        taken = surprise[:, width:] * against[:, :-width]
-        np.maximum(back[:, :-width], taken, out=back[:, :-width])
-    return np.minimum(np.abs(surprise), back)
+def excursions(steps: Floats) -> Floats:
+    """The height of a spike of each width (first axis) that would begin with each step.
+
+    It is the lesser kink of the two where the spike leaves and rejoins the path, less whatever
+    the path itself bends or shifts meanwhile. So corners, steps and quick smooth moves score
+    nothing, and nor does a sample that was merely held over.
+    """
+    count = steps.shape[-1]
+    heights = np.zeros((_WIDEST, *steps.shape))
+    kinks = np.abs(steps_of(steps))
+    net = steps[..., 1:]
+    for width in range(1, min(_WIDEST, count - 3) + 1):
+        places = count - width - 2
+        before, after = steps[..., :places], steps[..., width + 2 :]
+        net = net[..., :places] + steps[..., width + 1 : -1]
+        shift = np.abs(net - (width + 1) / 2 * (before + after))
+        unrest = np.maximum(shift, np.abs(after - before))
+        height = np.minimum(kinks[..., :places], kinks[..., width + 1 :]) - unrest
+        heights[width - 1, ..., 1 : places + 1] = height * (height > 0.7 * unrest)
+    return np.asarray(heights * (steps != 0))
 
 
 def spikes(recording: Recording, size: float, ratio: float) -> list[Event]:
@@ -44,8 +60,7 @@ def spikes(recording: Recording, size: float, ratio: float) -> list[Event]:
         floor = np.maximum(size * profile.scale, 1.5 * profile.jitter)
         floor = np.where(profile.gripper, np.maximum(floor, size * profile.stride), floor)
         limit = np.maximum(floor, ratio * recording.rig.habit(SPIKE, track.name))
-        for column in _rough_columns(track, limit):
-            found += _spikes_in(track, column, float(limit[column]))
+        found += _spikes_in(track, limit * np.where(profile.passive, 1.5, 1))
     shaking = recording.derive(bursts, USUAL)
     return [e for e in found if not any(_part_of(e, burst) for burst in shaking)]
 
@@ -65,61 +80,50 @@ def jumps(recording: Recording, size: float, ratio: float) -> list[Event]:
     found = []
     for track in recording.derive(calmed).values():
         profile = track.profile
-        limit = np.maximum(size * profile.stride, 2 * profile.jitter)
+        least = size * (2 if profile.role is Role.ACTION else 1)
+        limit = np.maximum(least * profile.stride, 2 * profile.jitter)
         limit = np.maximum(limit, 1.2 * ratio * recording.rig.habit(JUMP, track.name))
         for column in np.flatnonzero(profile.joint & (track.largest > limit)).tolist():
-            surprise = np.minimum(np.abs(surprises(track.steps[column])), track.sizes[column])
-            for step in np.flatnonzero(surprise > limit[column])[:_MOST_PER_COLUMN].tolist():
-                if surprise[step] > _PROMINENCE * _background(surprise, step, step + 1):
-                    sizes = float(track.steps[column, step]), float(limit[column])
+            sizes = track.sizes[column]
+            for step in np.flatnonzero(leaps(sizes) > limit[column])[:_MOST_EVENTS].tolist():
+                if sizes[step] > _PROMINENCE * _background(sizes, step, step + 1):
+                    amounts = float(track.steps[column, step]), float(limit[column])
                     span = track.interval(step, step + 2)
-                    found.append(Event(track.name, (column,), *span, *sizes, JUMP))
+                    found.append(Event(track.name, (column,), *span, *amounts, JUMP))
     return found
 
 
-def _rough_columns(track: Track, limit: Floats) -> list[int]:
-    if len(track) < 6 or not (suspects := np.flatnonzero(track.largest > 0.5 * limit)).size:
-        return []
-    steps = track.steps[suspects]
-    rough = np.abs(steps_of(steps)).max(axis=1) > 0.9 * limit[suspects]
-    if not rough.any():
-        return []
-    suspects = suspects[rough]
-    spiked = excursions(surprises(steps[rough])).max(axis=1) > limit[suspects]
-    return list(suspects[spiked].tolist())
-
-
-def _spikes_in(track: Track, column: int, limit: float) -> Iterator[Event]:
-    profile = track.profile
-    surprise = surprises(track.steps[column : column + 1])
-    taken_back, sizes = excursions(surprise)[0], np.abs(surprise[0])
-    done = -1
-    for step in np.flatnonzero(taken_back > limit)[:_MOST_PER_COLUMN].tolist():
-        if step <= done:
+def _spikes_in(track: Track, limit: Floats) -> Iterator[Event]:
+    if len(track) < 6 or not (columns := np.flatnonzero(track.largest > 0.5 * limit)).size:
+        return
+    kinks = np.abs(steps_of(track.steps[columns]))
+    if not (rough := (kinks > limit[columns, None]).sum(axis=1) >= 2).any():
+        return
+    columns, kinks = columns[rough], kinks[rough]
+    heights = excursions(track.steps[columns])
+    best = heights.max(axis=0)
+    for row, step in np.argwhere(best > limit[columns, None])[:_MOST_EVENTS].tolist():
+        column, width = int(columns[row]), int(heights[:, row, step].argmax()) + 1
+        path = track.values[column, step : step + width + 2]
+        if track.broken[step - 1 : step + width + 2].any() or _is_a_blip(track, column, path):
             continue
-        height = float(taken_back[step : step + _WIDEST].max())
-        around = max(step - _WIDEST + 1, 0)
-        large = around + np.flatnonzero(sizes[around : step + _WIDEST + 2] > 0.3 * height)
-        first, last = min(step, int(large[0])), int(large[-1])
-        inside = track.values[column, first + 1 : last + 1]
-        if profile.discrete[column] and _are_settings(track, column, inside):
-            continue
-        if last > first and height > _PROMINENCE * _background(sizes, first, last + 1):
-            done = last
-            size = np.abs(inside - track.values[column, [first, last + 1]].mean()).max()
-            span = track.interval(first + 1, last + 1)
-            yield Event(track.name, (column,), *span, max(float(size), height), limit, SPIKE)
+        if best[row, step] > _PROMINENCE * _background(kinks[row], step - 1, step + width + 1):
+            size = np.abs(path - np.linspace(path[0], path[-1], len(path))).max()
+            span = track.interval(step + 1, step + width + 1)
+            yield Event(track.name, (column,), *span, float(size), float(limit[column]), SPIKE)
 
 
 def _background(sizes: Floats, start: int, stop: int) -> float:
     """How rough the signal is on either side of some steps."""
     sides = sizes[max(start - _NEIGHBOURS, 0) : start], sizes[stop : stop + _NEIGHBOURS]
     around = np.concatenate(sides)
-    return float(quantile(around, 0.8)) if around.size else 0.0
+    return float(quantile(around, 0.7)) if around.size else 0.0
 
 
-def _are_settings(track: Track, column: int, values: Floats) -> bool:
+def _is_a_blip(track: Track, column: int, values: Floats) -> bool:
     """Whether a switch merely took its usual values for a moment."""
+    if not track.profile.discrete[column]:
+        return False
     own = track.values[column]
     usual = np.array([track.profile.low[column], track.profile.high[column]])
     return all((own == v).sum() > _WIDEST or np.isclose(usual, v).any() for v in np.unique(values))

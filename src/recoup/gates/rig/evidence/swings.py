@@ -20,7 +20,7 @@ class Bursts:
     chatter_swings: int = 4
     chatter_amplitude: float = 0.15
     chatter_half_period_s: float = 0.3
-    oscillation_swings: int = 6
+    oscillation_swings: int = 8
     oscillation_amplitude: float = 0.04
     oscillation_half_period_s: float = 0.25
 
@@ -68,7 +68,7 @@ def reversals(track: Track, rule: Bursts) -> Iterator[Event]:
     switch = profile.gripper | (not profile.grippers_known)
     arm = np.where(profile.rate, 0.4, rule.oscillation_amplitude)
     amplitude = np.where(profile.gripper, rule.chatter_amplitude, arm) * profile.stride
-    amplitude = np.maximum(amplitude, 1.5 * profile.jitter)
+    amplitude = np.where(profile.passive, np.inf, np.maximum(amplitude, 1.5 * profile.jitter))
     slow = max(rule.chatter_half_period_s / track.period_s, min(5.0, 1.01 / track.period_s))
     quick = max(rule.oscillation_half_period_s / track.period_s, 1.0)
     floor = np.maximum(
