@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recoup.formats.discovery import open_datasets
 from recoup.formats.images import ImageFrames
 from recoup.formats.lerobot.writer import FileSizes, write_lerobot
+from recoup.model.contract import Contract
 from recoup.model.episode import Episode, Source
 from recoup.model.stream import Camera, Clock, Signal, nominal_times
 from recoup.model.vocabulary import ClockKind, Role
@@ -210,6 +212,17 @@ def hash_folder(path):
         digest.update(str(file.relative_to(path)).encode())
         digest.update(hashlib.sha256(file.read_bytes() if file.is_file() else b"").digest())
     return digest.hexdigest()
+
+
+def read_all(path, contract=""):
+    """The one dataset at `path`, and its episodes. `contract` is the text of one."""
+    (dataset,) = open_datasets(path, Contract.parse(contract))
+    return dataset, [entry.load() for entry in dataset.entries]
+
+
+def said(holder):
+    """The messages of a dataset's or an episode's findings, as one text."""
+    return "\n".join(finding.message for finding in holder.findings)
 
 
 @cache

@@ -32,7 +32,7 @@ class _Stream(BaseModel):
 class _Record(BaseModel):
     model_config = ConfigDict(defer_build=True, populate_by_name=True)
 
-    schema_version: int = Field(alias="schema")
+    schema_version: int = Field(validation_alias="schema", serialization_alias="schema")
     steps: int
     id: str | None = None
     derived_from: str | None = None
@@ -47,7 +47,7 @@ class _Record(BaseModel):
 def describe(episode: Episode) -> dict[str, Any]:
     """The record of an episode whose streams have the names under which they will be read."""
     record = _Record(
-        schema=RECORD_SCHEMA,
+        schema_version=RECORD_SCHEMA,
         steps=episode.steps,
         id=episode.id,
         derived_from=episode.derived_from,

@@ -139,10 +139,11 @@ class _Demo:
         clock = set_times(episode, file, paths, steps, _USUAL_HZ, setup.get("control_freq"))
         relative = _table(setup.get("controller_configs")).get("control_delta") is True
         for name, path in paths.items():
-            details = {"quantity": Quantity.DELTA} if name == "actions" and relative else {}
+            details: dict[str, Any] = {"spare_rows": int(name.startswith("states"))}
+            if name == "actions" and relative:
+                details["quantity"] = Quantity.DELTA
             if name != clock:
-                spare = int(name.startswith("states"))
-                add_dataset(episode, file, name, path, _role(name), spare_rows=spare, **details)
+                add_dataset(episode, file, name, path, _role(name), **details)
         if not any(name.partition("/")[0] == "actions" for name in names):
             episode.absent["actions"] = Absent(Role.ACTION, "The demo has no 'actions'.")
 

@@ -48,7 +48,8 @@ def write_robomimic(episodes: Iterable[Episode], out: PathLike, *, fps: float) -
             widths = {key: getattr(stream, "width", 0) for key, stream in episode.streams.items()}
             if differing := widths.items() ^ (first := first or widths).items():
                 raise ReleaseError(
-                    f"Episode {episode.source.key} differs from the first in '{min(differing)[0]}'.",
+                    f"Episode {episode.source.key} differs from the first "
+                    f"in '{min(differing)[0]}'.",
                     "Rename or drop streams in the recipe until all episodes agree.",
                 )
             _write_demo(data.create_group(name), episode, written)

@@ -80,10 +80,10 @@ def with_streams(episode: Episode, streams: Iterable[tuple[str, Stream]]) -> Epi
 
 def arm_and_grippers(episode: Episode, role: Role) -> list[Signal]:
     """The first stream of a role, and the gripper stream that goes with it if it has none."""
-    first, *others = episode.signals(role) or [None]
-    if first is None:
+    if not (signals := episode.signals(role)):
         return []
-    grippers = [s for s in others if s is not None and "grip" in s.name.lower()]
+    first, *others = signals
+    grippers = [signal for signal in others if "grip" in signal.name.lower()]
     if first.grippers or "grip" in first.name.lower():
         return [first]
     # Sources that give a gripper's position and velocity too would otherwise command it twice.

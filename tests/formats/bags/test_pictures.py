@@ -142,6 +142,14 @@ def test_parameters_sent_on_their_own_are_not_a_frame(pictures, tmp_path):
     assert len(camera) == 30 and numbers(camera) == [(3, i) for i in range(30)]
 
 
+def test_a_lost_keyframe_is_an_error_and_never_shifts_the_later_pictures(pictures, tmp_path):
+    packets = bags.video_packets(pictures, "h265")
+    frames = filmed(tmp_path, packets[:10] + packets[11:], "h265").cameras[0].frames
+    with pytest.raises(FrameError, match="Frame 10 of /cam"):
+        list(frames.rgb())
+    assert [read_number(picture)[1] for picture in frames.rgb(19)] == list(range(20, 30))
+
+
 def test_b_frames_are_refused_rather_than_given_the_wrong_times(pictures, tmp_path):
     packets = bags.video_packets(pictures, **{"x264-params": "bframes=2:b-adapt=0", "tune": "psnr"})
     with pytest.raises(FrameError, match="B-frames"):

@@ -43,7 +43,7 @@ def datasets(paths: Sequence[Path], scope: Scope) -> Iterator[Dataset]:
             root=scope.root,
             entries=listing.entries,
             findings=tuple(listing.findings),
-            assumptions=tuple(listing.assumptions),
+            assumptions=listing.assumptions,
         )
 
 
@@ -81,7 +81,17 @@ class _Listing:
     clock: str | None
     entries: list[Entry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    covered_ns: int = 0
+    recorded_ns: int = 0
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        settings = self.selection.settings
+        said = (
+            f"Episodes were cut by {settings.marker_topic or settings.sheet}, and cover "
+            f"{self.covered_ns / NS:,.1f} s of the {self.recorded_ns / NS:,.1f} s recorded."
+        )
+        return (said,) if self.recorded_ns else ()
 
     def add(self, recording: Recording, sheet: TimeSheet | None, *, alone: bool) -> None:
         settings = self.selection.settings
@@ -131,13 +141,8 @@ class _Listing:
             self.findings.append(
                 finding.model_copy(update={"severity": severity, "start_s": None, "end_s": None})
             )
-        covered_s = _covered_ns([window.cut for window in windows], start_ns, end_ns) / NS
-        settings = self.selection.settings
-        self.assumptions.append(
-            f"{self._key(recording)} was cut into {len(windows):,} episodes by "
-            f"{settings.marker_topic or settings.sheet}, which cover {covered_s:,.1f} s of its "
-            f"{(end_ns - start_ns) / NS:,.1f} s."
-        )
+        self.covered_ns += _covered_ns([window.cut for window in windows], start_ns, end_ns)
+        self.recorded_ns += end_ns - start_ns
 
 
 def _covered_ns(cuts: Sequence[Cut], start_ns: int, end_ns: int) -> int:

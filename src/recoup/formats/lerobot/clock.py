@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recoup.formats.timebase import NS_PER, UNIT_NAMES, nanoseconds
 from recoup.model.finding import Finding
-from recoup.model.stream import NS, Clock, Floats, Times, nominal_times
+from recoup.model.stream import Clock, Floats, Times, nominal_times
 from recoup.model.vocabulary import ClockKind, Severity
 
-_NS_PER_UNIT = {"s": NS, "ms": 10**6, "us": 10**3, "ns": 1}
 _LATEST_NS = 2**62
 _RATE_TOLERANCE = 1e-5
 
@@ -28,7 +28,7 @@ class RowTimes:
 def row_times(
     values: NDArray[Any] | None, rows: int, nominal: Clock, *, column: str, unit: str | None
 ) -> RowTimes:
-    """Times from a column's `values`. A `timestamp` that is just the row over the rate is nominal."""
+    """Times from a column. A `timestamp` that is just the row over the rate is nominal."""
     assert nominal.rate_hz
     grid = nominal_times(rows, nominal.rate_hz)
     if values is None:
@@ -37,8 +37,7 @@ def row_times(
     if column == "timestamp" and _on_grid(stamps, nominal.rate_hz):
         return RowTimes(grid, nominal)
     guessed = unit or _unit(stamps, nominal.rate_hz)
-    scale = _NS_PER_UNIT[guessed]
-    known = np.abs(stamps) < _LATEST_NS / scale
+    known = np.abs(stamps) < _LATEST_NS / NS_PER[guessed]
     if not known.any() or (rows > 1 and np.ptp(stamps[known]) == 0):
         message = f"'{column}' never advances, so times were computed from the declared rate."
         return RowTimes(grid, nominal, (_warning("stream.unavailable", message),))
@@ -49,11 +48,10 @@ def row_times(
             f"'{column}' is missing in {(~known).sum():,} rows, whose times were interpolated."
         )
         findings = (_warning("stream.unreadable", message),)
-    if values.dtype.kind in "iu" and known.all():
-        times_ns = values.astype(np.int64) * scale
-    else:
-        times_ns = np.rint(stamps * scale).astype(np.int64)
-    said = () if unit or guessed == "s" else (f"'{column}' is taken to be in {guessed}.",)
+    times_ns = nanoseconds(values if known.all() else stamps, guessed)
+    said = (
+        () if unit or guessed == "s" else (f"'{column}' is taken to be in {UNIT_NAMES[guessed]}.",)
+    )
     rate_hz = None if nominal.assumed else nominal.rate_hz
     return RowTimes(times_ns, Clock(ClockKind.MEASURED, rate_hz=rate_hz), findings, said)
 
@@ -81,7 +79,7 @@ def _unit(stamps: Floats, rate_hz: float) -> str:
     if not (steps := steps[steps > 0]).size:
         return "s"
     thousands = np.log10(np.median(steps) * rate_hz) / 3
-    return list(_NS_PER_UNIT)[int(np.clip(np.floor(thousands + 0.35), 0, 3))]
+    return list(NS_PER)[int(np.clip(np.floor(thousands + 0.35), 0, 3))]
 
 
 def _warning(code: str, message: str) -> Finding:

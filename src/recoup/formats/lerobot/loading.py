@@ -17,6 +17,7 @@ from recoup.formats.lerobot.folder import is_lfs_pointer
 from recoup.formats.lerobot.layout import NUMBERING
 from recoup.formats.lerobot.metadata import PARQUET_ERRORS, Feature, read_texts
 from recoup.formats.lerobot.rows import Piece, read_rows
+from recoup.formats.naming import viewpoint_of
 from recoup.formats.record import restore
 from recoup.model.episode import Absent, Episode, Source
 from recoup.model.finding import Finding
@@ -207,6 +208,7 @@ def _add_cameras(
                 times_ns=times.times_ns,
                 clock=times.clock,
                 frames=frames,
+                viewpoint=viewpoint_of(name),
                 declared_shape=plan.common.features.get(name, _UNDECLARED).shape,
             )
 

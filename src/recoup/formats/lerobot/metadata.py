@@ -70,7 +70,7 @@ def read_info(folder: Folder) -> Info:
     within_limit(total, MAX_EPISODES, f"episodes declared in {folder.root}", "Split the dataset.")
     modality = folder.json(layout.MODALITY) or {}
     features = {
-        name: _feature(declared, _slices(modality, name))
+        name: _feature(declared, slices_of(modality, name))
         for name, declared in _table(raw.get("features")).items()
         if isinstance(declared, dict)
     }
@@ -81,7 +81,7 @@ def read_listings(folder: Folder, *, shared: bool) -> tuple[dict[int, Listing], 
     """Each episode's metadata by number, and the v3.0 files of it that cannot be read."""
     damaged: list[Path] = []
     rows = _listing_rows(folder, damaged) if shared else folder.lines(layout.EPISODES_V2)
-    listings = {
+    listings: dict[int, Listing] = {
         index: row for row in rows if (index := whole(row.get("episode_index"))) is not None
     }
     within_limit(len(listings), MAX_EPISODES, f"episodes in {folder.root}", "Split the dataset.")
@@ -178,7 +178,8 @@ def _names(names: Any) -> list[str]:
     return [names] if isinstance(names, str) else []
 
 
-def _slices(modality: Mapping[str, Any], name: str) -> dict[str, Mapping[str, Any]]:
+def slices_of(modality: Mapping[str, Any], name: str) -> dict[str, Mapping[str, Any]]:
+    """The named parts into which `modality.json` divides a column."""
     return {
         part: said
         for kind, default in (("state", "observation.state"), ("action", "action"))

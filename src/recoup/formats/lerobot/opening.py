@@ -69,12 +69,13 @@ class _Opening:
             if columns.is_pictures(name, kind, info.features.get(name))
         ]
         self.cameras = self._cameras()
-        self.success = success_column(folder, self.kinds, self.files)
         self.verdicts = listed_verdicts(folder, self.listings)
         self.records = {
             whole(line.get("episode_index")): json.dumps(line)
             for line in folder.lines(layout.RECORDS)
         }
+        recorded = all(item.index in self.records for item in self.items)
+        self.success = None if recorded else success_column(folder, self.kinds, self.files)
         self.schemas = {file.path: file.schema for file in self.files}
 
     def dataset(self) -> Dataset:
@@ -161,7 +162,8 @@ class _Opening:
                 "column.",
                 suggest(named, self.kinds),
             )
-        if others := [name for name in self.kinds if name != "timestamp" and columns.is_time(name)]:
+        clocks = (name for name in self.kinds if name != "timestamp" and columns.is_time(name))
+        if others := [name for name in clocks if not name.startswith("recoup.")]:
             self.folder.assumptions.append(
                 f"Times come from 'timestamp'. If '{others[0]}' is a measured clock, set "
                 f'clock = "{others[0]}" under [timing] in a contract.'

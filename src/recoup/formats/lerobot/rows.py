@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -155,7 +155,7 @@ class _Cursor:
     """A place in one column of one row group, so that episodes read in order cost one pass."""
 
     def __init__(self, path: Path, version: Version, column: str, group: int) -> None:
-        self._open = lambda: _batches(path, version, column, group)
+        self._open = partial(_batches, path, version, column, group)
         self._batches: Iterator[pa.Array] = iter(())
         self._current = pa.array([])
         self._first = 2**63

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from recoup.formats.lerobot.writer_files import (
     write_json,
     write_task_table,
 )
+from recoup.formats.lerobot.writer_modality import modality
 from recoup.formats.lerobot.writer_statistics import (
     Summary,
     Totals,
@@ -36,11 +36,10 @@ from recoup.formats.video import video_index
 from recoup.formats.writing import Written, clip_of, measured_times, on_grid, pictures
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError, UsageError, suggest
-from recoup.model.stream import Camera
+from recoup.model.stream import Camera, Frames
 from recoup.runtime.files import PathLike, new_folder
 
 VERSIONS = ("v3.0", "v2.1")
-_SAMPLED_PICTURES = 8
 _MEGABYTE = 2**20
 
 
@@ -132,9 +131,13 @@ class _Export:
         for camera in episode.cameras:
             if self._codec == "png":
                 columns[camera.name] = features.images_column([*map(encode_png, pictures(camera))])
+                summaries[camera.name] = self._summarise(camera, camera.frames, trains)
             else:
-                places |= self._add_video(camera, episode)
-            summaries[camera.name] = self._summarise_camera(camera, trains)
+                clip = self._clip(camera, episode)
+                places |= self._add_clip(camera.name, clip)
+                summaries[camera.name] = self._summarise(camera, clip.source, trains)
+                if clip.source.path.parent == self._scratch:
+                    clip.source.path.unlink()
         table = pa.table({name: columns[name] for name in self._features if name in columns})
         number = self._data.add(table, new_file=self._begins_file)
         places |= {f"data/{key}": value for key, value in pointer(number).items()}
@@ -210,9 +213,9 @@ class _Export:
             }
         for name, array in self._numbering(0, 0).items():
             self._features[name] = {"dtype": array.dtype.name, "shape": [1], "names": None}
-        write_json(self._root / layout.MODALITY, features.modality(episode))
+        write_json(self._root / layout.MODALITY, modality(episode))
 
-    def _add_video(self, camera: Camera, episode: Episode) -> dict[str, Any]:
+    def _clip(self, camera: Camera, episode: Episode) -> Clip:
         feature = self._features[camera.name]
         height, width, _ = feature["shape"]
         codec = feature.get("info", {}).get("video.codec") or self._codec or _own_codec(camera)
@@ -229,41 +232,27 @@ class _Export:
                 f"in the first episode it is {width}×{height}.",
                 "Export them separately, or drop the camera in the recipe.",
             )
-        if camera.name not in self._videos:
-            feature["info"] = self._video_info(clip)
-            paths = self._paths(layout.VIDEO_V3, layout.VIDEO_V2, camera.name)
-            self._videos[camera.name] = VideoFiles(
-                paths, self._sizes.video_mb * _MEGABYTE, self._fps
-            )
-            self._open_files.callback(self._videos[camera.name].close)
-        number, first = self._videos[camera.name].add(clip, new_file=self._begins_file)
-        if clip.source.path.parent == self._scratch:
-            clip.source.path.unlink()
+        return clip
+
+    def _add_clip(self, camera: str, clip: Clip) -> dict[str, Any]:
+        if camera not in self._videos:
+            self._features[camera]["info"] = features.video_info(clip, self._fps)
+            paths = self._paths(layout.VIDEO_V3, layout.VIDEO_V2, camera)
+            self._videos[camera] = VideoFiles(paths, self._sizes.video_mb * _MEGABYTE, self._fps)
+            self._open_files.callback(self._videos[camera].close)
+        number, first = self._videos[camera].add(clip, new_file=self._begins_file)
         place = {
             **pointer(number),
             "from_timestamp": first / self._fps,
-            "to_timestamp": (first + len(camera)) / self._fps,
+            "to_timestamp": (first + len(clip.order)) / self._fps,
         }
-        return {f"videos/{camera.name}/{key}": value for key, value in place.items()}
+        return {f"videos/{camera}/{key}": value for key, value in place.items()}
 
-    def _video_info(self, clip: Clip) -> dict[str, Any]:
-        return {
-            "video.height": clip.height,
-            "video.width": clip.width,
-            "video.codec": clip.codec,
-            "video.pix_fmt": clip.pixel_format,
-            "video.is_depth_map": False,
-            "video.fps": self._fps,
-            "video.channels": 3,
-            "has_audio": False,
-        }
-
-    def _summarise_camera(self, camera: Camera, trains: bool) -> Summary:
-        places = np.unique(np.linspace(0, len(camera) - 1, _SAMPLED_PICTURES).astype(int)).tolist()
-        counts = histogram(p for at in places for p in islice(camera.frames.rgb(at, at + 1), 1))
+    def _summarise(self, camera: Camera, frames: Frames, trains: bool) -> Summary:
+        counts, sampled = histogram(frames, len(camera))
         if trains:
-            self._totals.add_pictures(camera.name, counts, len(places), len(camera))
-        return summarise_pictures(counts, len(places))
+            self._totals.add_pictures(camera.name, counts, sampled, len(camera))
+        return summarise_pictures(counts, sampled)
 
     def _list(
         self, row: dict[str, Any], places: dict[str, Any], summaries: dict[str, Summary]

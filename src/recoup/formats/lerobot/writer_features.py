@@ -3,13 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recoup.formats.encode import Clip
 from recoup.formats.lerobot.layout import NUMBERING
 from recoup.formats.writing import arm_and_grippers, joined, with_streams
 from recoup.model.episode import Episode
@@ -81,39 +81,18 @@ def images_column(images: list[bytes]) -> pa.Array:
     return pa.array(rows, _IMAGE)
 
 
-def modality(episode: Episode) -> dict[str, Any]:
-    """The `modality.json` that GR00T's loader needs: named slices, cameras and the task."""
-    described: dict[str, Any] = {
-        part: _slices(signal)
-        for part, name in (("state", "observation.state"), ("action", "action"))
-        if isinstance(signal := episode.streams.get(name), Signal)
+def video_info(clip: Clip, fps: float) -> dict[str, Any]:
+    """A camera's `info` under `features`."""
+    return {
+        "video.height": clip.height,
+        "video.width": clip.width,
+        "video.codec": clip.codec,
+        "video.pix_fmt": clip.pixel_format,
+        "video.is_depth_map": False,
+        "video.fps": fps,
+        "video.channels": 3,
+        "has_audio": False,
     }
-    described["video"] = {
-        camera.name.removeprefix("observation.").removeprefix("images."): {
-            "original_key": camera.name
-        }
-        for camera in episode.cameras
-    }
-    described["annotation"] = {"human.task_description": {"original_key": "task_index"}}
-    return described
-
-
-def _slices(signal: Signal) -> Mapping[str, Mapping[str, int]]:
-    def part(column: int) -> str:
-        name = signal.column_name(column).lower()
-        if group := re.fullmatch(r"([a-z_]+)\.\d+", name):
-            return group[1]
-        side = next((f"{side}_" for side in ("left", "right") if side in name), "")
-        if column in (signal.grippers or ()) or "grip" in name:
-            return f"{side}gripper"
-        return f"{side or 'single_'}arm"
-
-    slices: dict[str, dict[str, int]] = {}
-    for name, members in groupby(range(signal.width), part):
-        columns = list(members)
-        unique = f"{name}_{len(slices)}" if name in slices else name
-        slices[unique] = {"start": columns[0], "end": columns[-1] + 1}
-    return slices
 
 
 def _fits(signal: Signal, feature: Mapping[str, Any]) -> bool:

@@ -1,17 +1,21 @@
 """Statistics for an export: exact over all training frames, without holding them in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recoup.formats.encode import video_range
 from recoup.formats.lerobot.layout import QUANTILES
-from recoup.model.stream import Floats, Picture
+from recoup.formats.video import frame_rgb, video_index
+from recoup.model.stream import Floats, Frames, Picture
 
 Summary = dict[str, list[Any]]
 
+_SAMPLED_PICTURES = 8
 _BLOCK_BYTES = 64 * 2**20
 _LEVELS = np.arange(256) / 255
 
@@ -21,14 +25,16 @@ def summarise(values: NDArray[Any]) -> Summary:
     return _named(_describe(values.astype(np.float64)), len(values))
 
 
-def histogram(pictures: Iterable[Picture]) -> NDArray[np.int64]:
-    """How often each level occurs in each colour, (3, 256), on a coarse grid of pixels."""
+def histogram(frames: Frames, rows: int) -> tuple[NDArray[np.int64], int]:
+    """How often each level occurs in each colour, (3, 256), and in how many sampled pictures."""
     counts = np.zeros((3, 256), dtype=np.int64)
-    for picture in pictures:
+    stride = -(-rows // _SAMPLED_PICTURES)
+    places = range(stride // 2, rows, stride)
+    for picture in _sample(frames, places):
         step = max(1, max(picture.shape) // 150)
         for colour in range(3):
             counts[colour] += np.bincount(picture[::step, ::step, colour].ravel(), minlength=256)
-    return counts
+    return counts, len(places)
 
 
 def summarise_pictures(counts: NDArray[Any], pictures: int) -> Summary:
@@ -77,6 +83,14 @@ class Totals:
             ]
             found[name] = _named(np.hstack(parts), rows)
         return found
+
+
+def _sample(frames: Frames, places: range) -> Iterator[Picture]:
+    """The pictures at some places: by seeking, or in one pass where keyframes are few."""
+    video = video_range(frames)
+    if video and video_index(video.path).keyframes.mean() * places.step < 2:
+        return map(frame_rgb, islice(video.decode(0, places.stop), places.start, None, places.step))
+    return (picture for at in places for picture in frames.rgb(at, at + 1))
 
 
 def _columns(path: Path, width: int, wanted: slice) -> Floats:

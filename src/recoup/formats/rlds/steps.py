@@ -167,7 +167,7 @@ def _add_text(episode: Assembly, name: str, values: Values) -> None:
 
 def _ends_in_padding(steps: Mapping[str, Values], count: int) -> bool:
     """RLDS leaves the last action undefined. Many datasets store a real one all the same."""
-    last = steps.get("is_last", ())
+    last = steps.get("is_last", [])
     actions = [
         values.reshape(count, -1)[-2:]
         for name, values in steps.items()

@@ -19,8 +19,10 @@ from recoup.model.episode import METADATA_KEYS
 from recoup.model.errors import SourceError, suggest
 from recoup.model.vocabulary import Role
 
-_EPISODES = ("episode", "ep", "demo", "demonstration", "trajectory", "traj", "rollout", "attempt")
-_EPISODES += ("trial", "run", "take", "recording", "versuch", "essai")
+_EPISODES = (
+    *("episode", "ep", "demo", "demonstration", "trajectory", "traj", "rollout", "attempt"),
+    *("trial", "run", "take", "recording", "versuch", "essai"),
+)
 _NUMBERING = frozenset({"id", "index", "idx", "number", "num", "no", "nr", "name", "key"})
 _COUNTERS = frozenset({"step", "frame", "row", "sample", "seq", "tick", "timestep", "i", "level"})
 _TRAINING = frozenset({"loss", "epoch", "lr", "accuracy", "grad"})

@@ -47,7 +47,7 @@ def declared_videos(folder: Path, patterns: Mapping[str, str], stem: str, episod
             path = pattern.format(stem=stem, episode=number if "{episode:" in pattern else episode)
         except (LookupError, ValueError, AttributeError):
             raise ContractError(
-                f"The contract: 'source.table.videos.{camera}' cannot be filled in for '{episode}'.",
+                f"The contract: 'source.table.videos.{camera}' does not fit '{episode}'.",
                 "Use {stem}, {episode}, or {episode:03d} for a padded number.",
             ) from None
         cameras[camera] = Path(os.path.normpath(folder / path))

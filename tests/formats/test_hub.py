@@ -1,0 +1,153 @@
+"""Dataset ids, against caches built here and a small hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlparse
+
+import pytest
+from support.base import TOP, numbers, read_all, write_base
+from support.cli import recoup
+
+from recoup.formats.hub import fetch, is_dataset_id
+from recoup.model.errors import LimitError, SourceError
+
+COMMIT = "c0ffee" * 6 + "abcd"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    root = write_base(tmp_path_factory.mktemp("hub") / "d", frames=6)
+    return {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_LEROBOT_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("RECOUP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "hf"
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        path, files = unquote(urlparse(self.path).path), self.server.files
+        self.server.asked.append(path)
+        name = path.partition(f"/resolve/{COMMIT}/")[2]
+        sizes = {name: len(data) * self.server.inflation for name, data in files.items()}
+        if "/lab/cubes" not in path or name in self.server.withheld:
+            return self.answer(404, b"{}")
+        if name:
+            return self.answer(200, files[name])
+        if "/tree/" in path:
+            tree = [{"type": "file", "path": n, "size": s, "oid": "0"} for n, s in sizes.items()]
+            return self.answer(200, json.dumps(tree).encode())
+        siblings = [{"rfilename": name, "size": size} for name, size in sizes.items()]
+        listing = {"id": "lab/cubes", "sha": COMMIT, "siblings": siblings}
+        return self.answer(200, json.dumps(listing).encode())
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        return body
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(files, monkeypatch):
+    from huggingface_hub import constants
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files, server.asked, server.withheld, server.inflation = files, [], set(), 1
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        yield server
+        server.shutdown()
+
+
+def cache(home, files, ref="main"):
+    repository = home / "hub/datasets--lab--cubes"
+    for name, data in files.items():
+        blob = repository / "blobs" / hashlib.sha256(data).hexdigest()
+        link = repository / "snapshots" / COMMIT / name
+        for path in (blob, link, repository / "refs" / ref):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        blob.write_bytes(data)
+        link.symlink_to(blob)
+    (repository / "refs" / ref).write_text(COMMIT)
+    return repository / "snapshots" / COMMIT
+
+
+def test_ids_are_told_from_mistyped_paths(tmp_path):
+    (tmp_path / "data").mkdir()
+    ids = "lab/cubes lab/cubes@v2.1 hf://datasets/data/foo https://huggingface.co/datasets/a/b/tree/main"
+    paths = "data/foo cubes ./lab/cubes ../cubes /lab/cubes a/b/c runs/one.mcap ~/cubes a/b@../x"
+    assert [text for text in f"{ids} {paths}".split() if is_dataset_id(text)] == ids.split()
+
+
+@pytest.mark.parametrize(
+    "name", ["lab/cubes", "lab/cubes@v3.0", f"hf://datasets/lab/cubes@{COMMIT}"]
+)
+def test_a_cached_snapshot_is_checked_without_asking_the_hub(home, files, hub, name):
+    cache(home, files, ref="v3.0")
+    ran = recoup("check", name, "--json", "--workers", 1)
+    assert [episode["streams"][TOP]["samples"] for episode in ran.json["episodes"]] == [6] * 3
+    assert hub.asked == []
+
+
+def test_lerobots_own_folder_comes_first(home, files, hub):
+    shutil.copytree(cache(home, files), home / "lerobot/lab/cubes")
+    assert fetch("lab/cubes") == home / "lerobot/lab/cubes"
+
+
+def test_a_dataset_is_downloaded_once(hub):
+    assert numbers(read_all("lab/cubes")[1][2].streams[TOP])[-1] == (2, 5)
+    hub.asked.clear()
+    assert len(read_all("lab/cubes")[1]) == 3
+    assert hub.asked == []
+
+
+def test_a_cache_of_metadata_alone_is_completed(home, files, hub):
+    cache(home, {name: data for name, data in files.items() if name.startswith("meta/")})
+    assert [episode.absent for episode in read_all("lab/cubes")[1]] == [{}] * 3
+
+
+def test_an_interrupted_download_is_resumed_and_never_taken_for_the_dataset(hub):
+    hub.withheld = {name for name in hub.files if name.endswith(".mp4")}
+    for _ in range(2):
+        with pytest.raises(SourceError):
+            fetch("lab/cubes")
+    hub.withheld = set()
+    assert [episode.absent for episode in read_all("lab/cubes")[1]] == [{}] * 3
+
+
+def test_a_dataset_larger_than_the_disk_is_refused(hub):
+    hub.inflation = 10**12
+    with pytest.raises(LimitError, match="GB free"):
+        fetch("lab/cubes")
+
+
+def test_a_failure_is_one_line_that_mentions_the_local_path_too(hub, monkeypatch):
+    ran = recoup("check", "lab/cubez")
+    assert ran.status == 2 and "local path" in ran.err and "not found" in " ".join(ran.err.split())
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(SourceError, match="unset HF_HUB_OFFLINE"):
+        fetch("lab/cubes")
