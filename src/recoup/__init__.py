@@ -1,3 +1,10 @@
-"""Check robot recordings, keep every attempt, and put the failures to use."""
+"""Check robot recordings, keep every attempt, and put the failures to use.
+
+The public API is the names listed in `__init__.pyi`. Each is imported on first use.
+"""
+
+import lazy_loader
 
 __version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
