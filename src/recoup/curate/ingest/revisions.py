@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from recoup.checking.result import EpisodeResult
 from recoup.curate.gating import DEPTH, Run
-from recoup.curate.ingest_sources import Arrival
+from recoup.curate.ingest.sources import Arrival
 from recoup.model.finding import READER_CODES
 from recoup.model.vocabulary import Family, Role, Severity
 from recoup.store.history import History, Revision

@@ -18,11 +18,11 @@ from recoup.checking.contracts import load_contract
 from recoup.checking.result import CheckReport
 from recoup.checking.selection import Selection
 from recoup.curate.gating import Run, renamed_findings
-from recoup.curate.ingest_batch import Batch
-from recoup.curate.ingest_files import Keeper
-from recoup.curate.ingest_matching import Matcher
-from recoup.curate.ingest_report import IngestReport, Tally, combine
-from recoup.curate.ingest_sources import Arrival, SourceFiles, arrivals_of
+from recoup.curate.ingest.batch import Batch
+from recoup.curate.ingest.files import Keeper
+from recoup.curate.ingest.matching import Matcher
+from recoup.curate.ingest.report import IngestReport, Tally, combine
+from recoup.curate.ingest.sources import Arrival, SourceFiles, arrivals_of
 from recoup.formats.base import Dataset
 from recoup.formats.discovery import open_datasets
 from recoup.model.contract import Contract

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from recoup.curate.ingest_sources import SourceFiles
+from recoup.curate.ingest.sources import SourceFiles
 from recoup.store.catalogue import Catalogue
 from recoup.store.history import Kind
 from recoup.store.transaction import Transaction

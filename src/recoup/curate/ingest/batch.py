@@ -11,11 +11,11 @@ from pydantic import JsonValue
 from recoup.checking.judge import judge
 from recoup.checking.result import EpisodeResult
 from recoup.curate.gating import Run, changes, renamed
-from recoup.curate.ingest_files import Keeper
-from recoup.curate.ingest_labels import new_labels
-from recoup.curate.ingest_report import SetAside, Tally
-from recoup.curate.ingest_revisions import stored_twin, why_not_better
-from recoup.curate.ingest_sources import Arrival
+from recoup.curate.ingest.files import Keeper
+from recoup.curate.ingest.labels import new_labels
+from recoup.curate.ingest.report import SetAside, Tally
+from recoup.curate.ingest.revisions import stored_twin, why_not_better
+from recoup.curate.ingest.sources import Arrival
 from recoup.model.label import Label
 from recoup.store import index, ledger
 from recoup.store.catalogue import Catalogue

@@ -13,7 +13,7 @@ import numpy as np
 from recoup.checking.inspection import mint_id
 from recoup.checking.loading import load_episode
 from recoup.checking.result import EpisodeResult
-from recoup.curate.ingest_sources import Arrival
+from recoup.curate.ingest.sources import Arrival
 from recoup.gates.fingerprints import content_signals
 from recoup.model.contract import Contract
 from recoup.model.errors import RecoupError
