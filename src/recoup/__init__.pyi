@@ -13,6 +13,8 @@ from .curate.release.ledger import list_releases as list_releases
 from .curate.release.training import Release as Release
 from .curate.release.training import open_release as open_release
 from .curate.release.verify import verify_release as verify_release
+from .curate.ingest import IngestReport as IngestReport
+from .curate.ingest import ingest as ingest
 from .formats.arrays import episode_from_arrays as episode_from_arrays
 from .model.contract import Contract as Contract
 from .model.episode import Episode as Episode
@@ -20,6 +22,8 @@ from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label
 from .store.filter import Filter as Filter
+from .store.record import Record as Record
 from .store.store import Store as Store
+from .store.verify import verify as verify
 
 __version__: str

@@ -28,6 +28,7 @@ _LISTS = {
     "labelled_by": "An author of a label.",
     "status": "open, closed, recorded, split or withdrawn.",
     "retention": "evaluation, training, keep or discard.",
+    "pinned_by": "What needs its files, such as release:r1 or release:*.",
     "where": "Metadata or a measure: operator=ana, site!=lab2, 'sync_residual_ms<20'.",
 }
 _FLAGS = {
@@ -42,7 +43,7 @@ _FLAGS = {
 }
 _TIMES = {"since": "Recorded (else added) at or after this time.", "until": "... before this time."}
 _FIELD_OF_OPTION = {"episodes": "episode", "labelled_by": "author"}
-_WHOLE_TEXT = ("dataset", "task", "labelled_by", "where")
+_WHOLE_TEXT = ("dataset", "task", "labelled_by", "pinned_by", "where")
 _BOUND_OF_SIGN = {"<": "below", "<=": "max", ">": "above", ">=": "min"}
 _LONGEST_RANGE = 2_000_000
 

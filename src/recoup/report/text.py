@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from rich import filesize
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
@@ -28,6 +29,11 @@ def printable(text: object) -> str:
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """`1 episode`, `2 episodes`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def in_bytes(size: int) -> str:
+    """`512 bytes`, `3.2 MB`."""
+    return filesize.decimal(size)
 
 
 def name_ranges(names: Iterable[str], *, most: int = 12) -> str:

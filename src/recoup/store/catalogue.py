@@ -216,11 +216,14 @@ class Catalogue:
         with self.reading() as connection:
             return read_histories(connection, ids, self._until)
 
-    def pins(self) -> dict[str, list[str]]:
-        """The ids that each holder has pinned today."""
+    def pins(self, attempt: Reference | None = None) -> dict[str, list[str]]:
+        """The ids that each holder has pinned today, or only the pins on one attempt."""
         held: dict[str, list[str]] = {}
+        query = sa.select(schema.pins)
+        if attempt is not None:
+            query = query.filter_by(attempt=self.find(attempt))
         with self.reading() as connection:
-            for holder, id in connection.execute(sa.select(schema.pins)):
+            for holder, id in connection.execute(query):
                 held.setdefault(holder, []).append(id)
         return held
 

@@ -28,10 +28,10 @@ class Filter(Settings):
     """Conditions that must all hold. A field with several values matches any of them.
 
     `finding` takes codes, or prefixes such as `video.*`. `episode` takes the source's numbers or
-    keys. `measures` bounds a measure, a numeric metadata value, `steps`, `duration_s` or `onset_s`;
-    an attempt without that number does not match. `since` and `until` are half-open, and compare
-    `recorded_at`, or else the time at which the attempt was added. Every filter in `also` must
-    match too, and none in `exclude` may.
+    keys. `pinned_by` takes holders, or prefixes such as `release:*`. `measures` bounds a measure, a
+    numeric metadata value, `steps`, `duration_s` or `onset_s`; an attempt without that number does
+    not match. `since` and `until` are half-open, and compare `recorded_at`, or else the time at
+    which the attempt was added. Every filter in `also` must match too, and none in `exclude` may.
     """
 
     id: tuple[str, ...] = ()
@@ -49,6 +49,7 @@ class Filter(Settings):
     author: tuple[str, ...] = ()
     status: tuple[Status, ...] = ()
     retention: tuple[Purpose, ...] = ()
+    pinned_by: tuple[str, ...] = ()
     defect: bool | None = None
     negative: bool | None = None
     usable: bool | None = None
@@ -62,6 +63,7 @@ class Filter(Settings):
     has_onset: bool | None = None
     duplicate: bool | None = None
     retry: bool | None = None
+    derived: bool | None = None
     reclaimed: bool | None = None
     metadata: dict[str, tuple[str | bool | int | float, ...]] = Field(default_factory=dict)
     measures: dict[str, Range] = Field(default_factory=dict)

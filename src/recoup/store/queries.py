@@ -12,7 +12,7 @@ from recoup.store.database import among
 from recoup.store.filter import Filter, Range
 from recoup.store.projection import as_text, as_utc, storable
 from recoup.store.record import COUNTED
-from recoup.store.schema import FLAGS, attempts, facets, places
+from recoup.store.schema import FLAGS, attempts, facets, pins, places
 
 Condition = sa.ColumnElement[bool]
 
@@ -20,7 +20,12 @@ COLUMNS = {c.name: c for c in attempts.columns if c.name not in ("seq", "changed
 """What can be listed, grouped and ordered by, besides metadata."""
 
 _ANY_OF = ("id", "task", "outcome", "cause", "mode", "quality", "verdict", "behaviour")
-_PRESENT = {"has_onset": "onset_s", "duplicate": "duplicate_of", "retry": "retry_of"}
+_PRESENT = {
+    "has_onset": "onset_s",
+    "duplicate": "duplicate_of",
+    "retry": "retry_of",
+    "derived": "derived_from",
+}
 _NUMBERS = ("steps", "duration_s", "onset_s")
 _BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
 
@@ -91,6 +96,9 @@ def _on_columns(where: Filter) -> Iterator[Condition]:
     for name, column in _PRESENT.items():
         if (wanted := getattr(where, name)) is not None:
             yield attempts.c[column].is_not(None) if wanted else attempts.c[column].is_(None)
+    if where.pinned_by:
+        held = sa.select(pins.c.attempt).where(sa.or_(*map(_holder, where.pinned_by)))
+        yield attempts.c.id.in_(held)
     if where.since:
         yield attempts.c.collected_at >= as_utc(where.since)
     if where.until:
@@ -139,6 +147,12 @@ def _code(pattern: str) -> Condition:
         return facets.c.name == storable(pattern)
     prefix = pattern[:-1] if pattern.endswith("*") else f"{pattern}."
     return facets.c.name.startswith(storable(prefix), autoescape=True)
+
+
+def _holder(pattern: str) -> Condition:
+    if pattern.endswith(("*", ":")):
+        return pins.c.holder.startswith(storable(pattern.removesuffix("*")), autoescape=True)
+    return pins.c.holder == storable(pattern)
 
 
 def _within(column: sa.ColumnElement[Any], bounds: Range) -> Condition:

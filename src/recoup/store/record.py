@@ -55,3 +55,10 @@ class Record(EpisodeResult):
     reclaimed: bool = False
     parent: str | None = None
     span_s: tuple[float, float] | None = None
+
+    @property
+    def name(self) -> str:
+        """Its episode number or key; `3#2` is the second attempt declared inside episode 3."""
+        if self.parent is None or self.index is None:
+            return super().name
+        return f"{self.index}#{self.source.key.rpartition('#')[2]}"

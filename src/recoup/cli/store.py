@@ -1,0 +1,175 @@
+"""`recoup ingest`, and the commands that look at a store."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from recoup.cli import options
+from recoup.cli.check import VerboseOption, exit_status
+from recoup.cli.filters import filtered
+from recoup.cli.options import FailOn
+from recoup.model.vocabulary import VideoMode
+
+if TYPE_CHECKING:
+    from recoup.store.filter import Filter
+
+IdArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="An id, the start of one, or an episode number.")
+]
+DatasetOption = Annotated[
+    str | None, typer.Option("--dataset", metavar="NAME", help="Whose episode is meant.")
+]
+
+_ROWS_ON_SCREEN = 200
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    for command in (ingest, ls, show, verify, rebuild):
+        app.command()(command)
+
+
+def ingest(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Datasets' folders or files, or Hugging Face ids."),
+    ],
+    contract: options.ContractOption = None,
+    report: options.ReportOption = None,
+    video: options.VideoOption = VideoMode.FULL,
+    workers: options.WorkersOption = None,
+    assume_outcome: options.AssumeOutcomeOption = None,
+    episodes: options.EpisodesOption = None,
+    ignore: options.IgnoreOption = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Metadata for every episode. Repeatable."),
+    ] = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Record hashes, and leave the data where it is.")
+    ] = False,
+    fail_on: options.FailOnOption = FailOn.FAIL,
+    verbose: VerboseOption = False,
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Check datasets, and keep every episode in the store."""
+    from recoup.curate.ingest import ingest
+    from recoup.report.ingest import print_ingest
+    from recoup.runtime.files import check_writable
+    from recoup.store.metadata import parse_assignments
+
+    if report:
+        check_writable(report, "report", suffixes=(".html", ".htm"))
+    with options.progress_bar("Checking and storing") as progress:
+        done = ingest(
+            store,
+            paths,
+            contract=contract,
+            video=video,
+            workers=workers,
+            episodes=episodes,
+            ignore=ignore or (),
+            assume_outcome=assume_outcome,
+            metadata=parse_assignments(metadata or ()),
+            in_place=in_place,
+            progress=progress,
+        )
+    if report:
+        from recoup.checking.contracts import load_contract
+        from recoup.formats.discovery import open_datasets
+        from recoup.report.html import write_report
+
+        datasets = [each for path in paths for each in open_datasets(path, load_contract(contract))]
+        with options.progress_bar("Drawing the report") as progress:
+            write_report(done, report, contract=contract, datasets=datasets, progress=progress)
+    if as_json:
+        options.print_json(done.as_json())
+    else:
+        print_ingest(done, verbose=verbose, html=report)
+    raise typer.Exit(exit_status(done, fail_on))
+
+
+@filtered
+def ls(
+    *,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help=f"List at most N. On screen: {_ROWS_ON_SCREEN}."),
+    ] = None,
+    offset: Annotated[int, typer.Option(metavar="N", min=0, help="Skip the first N.")] = 0,
+    order: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Such as steps, or -steps to descend.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Count instead: by a column, metadata, route or finding."),
+    ] = None,
+    ids: Annotated[bool, typer.Option("--ids", help="Print only ids, one a line.")] = False,
+    where: "Filter",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """List or count the attempts in the store."""
+    from recoup.report.store import print_counts, print_listing, write_listing
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened, opened.snapshot() as now:
+        if keys := [key.strip() for given in by or () for key in given.split(",") if key.strip()]:
+            counts = now.counts(keys, where)
+            if as_json:
+                rows = [dict(zip(keys, k, strict=True)) | {"count": n} for k, n in counts.items()]
+                options.print_json({"total": now.count(where), "counts": rows})
+            else:
+                print_counts(keys, counts, now.count(where))
+            return
+        if limit is None and not (as_json or ids):
+            limit = _ROWS_ON_SCREEN
+        chosen = now.ids(where, limit=limit, offset=offset, order=order)
+        if as_json:
+            write_listing(now.json_by_id(chosen), now.count(where))
+        elif ids:
+            typer.echo("".join(f"{id}\n" for id in chosen), nl=False)
+        else:
+            print_listing(list(now.by_id(chosen)), now.count(where), now.count())
+
+
+def show(
+    id: IdArgument,
+    dataset: DatasetOption = None,
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show one attempt: its findings, labels, retry chain and full history."""
+    from recoup.report.attempt import print_attempt
+    from recoup.store.dossier import dossier
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened, opened.snapshot() as now:
+        found = dossier(now, id, dataset)
+    options.print_json(found.as_json()) if as_json else print_attempt(found)
+
+
+def verify(store: options.StoreOption = None, as_json: options.JsonOption = False) -> None:
+    """Find changed, missing or damaged files, and check the ledger."""
+    from recoup.report.store import print_verification
+    from recoup.store.store import Store
+    from recoup.store.verify import verify
+
+    with Store.open(store) as opened, options.progress_bar("Reading files") as progress:
+        found = verify(opened, progress=progress)
+    options.print_json(found.as_json()) if as_json else print_verification(found)
+    raise typer.Exit(int(not found.ok))
+
+
+def rebuild(store: options.StoreOption = None, as_json: options.JsonOption = False) -> None:
+    """Make the current-state tables again from the ledger."""
+    from recoup.report.text import counted
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened, options.progress_bar("Judging attempts") as progress:
+        count = opened.rebuild(progress)
+    if as_json:
+        options.print_json({"attempts": count})
+    else:
+        typer.echo(f"Rebuilt the state of {counted(count, 'attempt')} from the ledger.")
