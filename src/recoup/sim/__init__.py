@@ -1,0 +1,1 @@
+"""Simulated tasks, scripted operators, injected faults and batched rollouts."""

@@ -1,0 +1,144 @@
+"""One Meta-World simulator, shared by all the scenes of a task in a process.
+
+Compiling a model takes a third of a second and 20 MB; swapping a scene's state in takes
+microseconds. It is not safe to share between threads.
+"""
+
+import ctypes.util
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from recoup.model.errors import UsageError, require
+from recoup.model.stream import Floats, Picture
+
+if sys.platform == "linux" and not os.environ.get("DISPLAY") and ctypes.util.find_library("OSMesa"):
+    os.environ.setdefault("MUJOCO_GL", "osmesa")  # MuJoCo reads this as it is imported.
+mujoco = require("mujoco", extra="sim", purpose="Simulation")
+ENVIRONMENTS = require("metaworld.env_dict", extra="sim", purpose="Simulation").ALL_V3_ENVIRONMENTS
+
+Edit = Callable[[Any], None]
+"""Changes a task's `mujoco.MjSpec` before it is compiled. It must be hashable and picklable."""
+
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_PER_SCENE = (
+    "body_pos",
+    "site_pos",
+    "cam_pos",
+    "cam_quat",
+    "geom_friction",
+    "geom_rgba",
+    "light_diffuse",
+    "actuator_gainprm",
+    "actuator_biasprm",
+    "actuator_forcerange",
+    "actuator_forcelimited",
+)
+"""The model's arrays of which each scene has its own copy."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that sets one scene apart from another."""
+
+    state: Floats
+    arrays: tuple[Any, ...]
+    fields: dict[str, Any]
+
+
+class Physics:
+    """The environment, with its model and data. `owner` is the world that is loaded."""
+
+    def __init__(self, name: str, edit: Edit | None) -> None:
+        self.env = env = _environment(name, edit)
+        self.model, self.data = model, data = env.model, env.data
+        self.owner: Any = None
+        self._arrays = [getattr(model, array) for array in _PER_SCENE]
+        self._renderers: dict[tuple[int, int], Any] = {}
+
+        # Meta-World lets the arm settle at each reset, which takes as long as a whole attempt.
+        mujoco.mj_resetData(model, data)
+        env._reset_hand()
+        env._reset_hand = lambda *_, **__: None
+        self._settled = self.snapshot()
+
+    @cached_property
+    def object_joint(self) -> int:
+        """The joint of the thing to be moved: the first free one, else the first off the arm."""
+        roots = self.model.body_rootid[self.model.jnt_bodyid]
+        loose = np.flatnonzero(roots != self.model.body("hand").rootid[0])
+        return int(min(loose, key=lambda j: self.model.jnt_type[j] != mujoco.mjtJoint.mjJNT_FREE))
+
+    def lay_out(self, scene: int) -> None:
+        """Draw a start state from Meta-World's own distribution."""
+        self.restore(self._settled)
+        self.env.np_random = np.random.default_rng(scene)
+        self.env.reset_model()
+        self.env._target_pos = np.array(self.env._target_pos)
+        mujoco.mj_forward(self.model, self.data)
+
+    def snapshot(self) -> Snapshot:
+        """A copy of the loaded scene."""
+        state = np.empty(mujoco.mj_stateSize(self.model, _STATE))
+        mujoco.mj_getState(self.model, self.data, state, _STATE)
+        return Snapshot(state, tuple(array.copy() for array in self._arrays), dict(vars(self.env)))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Load a scene."""
+        for array, saved in zip(self._arrays, snapshot.arrays, strict=True):
+            array[:] = saved
+        vars(self.env).update(snapshot.fields)
+        mujoco.mj_setState(self.model, self.data, snapshot.state, _STATE)
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def render(self, width: int, height: int, camera: str) -> Picture:
+        """The loaded scene without shadows or reflections, which cost four fifths of the time."""
+        if (width, height) not in self._renderers:
+            self._renderers[width, height] = self._renderer(width, height)
+        renderer = self._renderers[width, height]
+        mujoco.mj_comPos(self.model, self.data)
+        mujoco.mj_camlight(self.model, self.data)
+        renderer.update_scene(self.data, camera)
+        renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        picture: Picture = renderer.render()
+        upside_down = camera.startswith("corner")  # As Meta-World mounts them.
+        return picture[::-1, ::-1].copy() if upside_down else picture
+
+    def _renderer(self, width: int, height: int) -> Any:
+        looks = self.model.vis
+        looks.global_.offwidth, looks.global_.offheight = width, height
+        looks.quality.offsamples = looks.quality.shadowsize = 0
+        try:
+            return mujoco.Renderer(self.model, height, width)
+        except Exception as error:  # Each OpenGL backend fails in its own way.
+            raise UsageError(
+                f"MuJoCo cannot draw here: {error}.",
+                "Install OSMesa (apt install libosmesa6), or set MUJOCO_GL=egl.",
+            ) from error
+
+
+@lru_cache(maxsize=4)
+def physics(name: str, edit: Edit | None) -> Physics:
+    """This process's simulator for a task."""
+    return Physics(name, edit)
+
+
+def _environment(name: str, edit: Edit | None) -> Any:
+    def compile_edited(env: Any) -> tuple[Any, Any]:
+        spec = mujoco.MjSpec.from_file(env.fullpath)
+        if edit is not None:
+            edit(spec)
+        model = spec.compile()
+        return model, mujoco.MjData(model)
+
+    plain = ENVIRONMENTS[f"{name}-v3"]
+    env = type(plain.__name__, (plain,), {"_initialize_simulation": compile_edited})()
+    env._set_task_called = env.seeded_rand_vec = True
+    env._freeze_rand_vec = env._partially_observable = False
+    return env

@@ -1,0 +1,216 @@
+"""Meta-World's tasks for the Sawyer arm, with object-relative observations.
+
+The physics and the test of success are Meta-World's own. Its rewards and observations, which take
+longer than the physics, are left out.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from recoup.model.errors import UsageError, suggest
+from recoup.model.label import Label
+from recoup.model.stream import Floats, Picture
+from recoup.model.vocabulary import Quantity
+from recoup.sim.physics import ENVIRONMENTS, Edit, Physics, Snapshot, mujoco, physics
+from recoup.sim.tasks import Spaces
+from recoup.sim.truth import Moment, true_label
+
+TASKS = tuple(sorted(n.removesuffix("-v3") for n in ENVIRONMENTS if not n.startswith("stick-")))
+"""Every task but the two with a stick, whose second object the observation leaves out."""
+
+HAND, GRIPPER, OBJECT, TURN, GOAL = slice(0, 3), 3, slice(4, 7), slice(7, 11), slice(11, 14)
+SPACES = Spaces(
+    observation=(
+        *(f"hand_{axis}" for axis in "xyz"),
+        "gripper",
+        *(f"object_{axis}" for axis in "xyz"),
+        *(f"object_q{axis}" for axis in "wxyz"),
+        *(f"{name}_{axis}" for name in ("goal", "to_object", "to_goal") for axis in "xyz"),
+    ),
+    action=("dx", "dy", "dz", "gripper"),
+    low=(-1.0,) * 4,
+    high=(1.0,) * 4,
+    rate_hz=80.0,
+    grippers=(3,),
+    quantity=Quantity.DELTA,
+)
+"""Metres. `to_object` runs from the hand and `to_goal` from the object. An action of 1 moves the
+hand's target by 1 cm, or closes the gripper; `gripper` in the observation is 1 when open."""
+
+_HORIZONS = {"pick-place": 100, "peg-insert-side": 140, "assembly": 140, "coffee-pull": 120}
+_USUAL_HORIZON = 160
+_WITHDRAWAL_STEPS = 72
+
+_FINISH: dict[str, tuple[str | None, float]] = {
+    "assembly": ("RoundNut", 0.12),
+    "basketball": (None, 0.2),
+    "bin-picking": (None, 0.051),
+    "coffee-pull": (None, 0.071),
+    "coffee-push": (None, 0.071),
+    "hand-insert": (None, 0.051),
+    "peg-insert-side": ("pegHead", 0.071),
+    "pick-out-of-hole": (None, 0.071),
+    "pick-place": (None, 0.071),
+    "pick-place-wall": (None, 0.071),
+    "push": (None, 0.051),
+    "push-back": (None, 0.071),
+    "push-wall": (None, 0.071),
+    "shelf-place": (None, 0.071),
+}
+"""Success is impossible, so is not tested, while this site (or the object) is further from the
+goal than this."""
+
+
+@dataclass(frozen=True)
+class SawyerTask:
+    """A Meta-World task by name. `steps` replaces its time limit, and `edit` changes its model."""
+
+    name: str
+    steps: int | None = None
+    edit: Edit | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in TASKS:
+            raise UsageError(f"There is no task '{self.name}'.", suggest(self.name, TASKS, most=50))
+
+    @property
+    def horizon(self) -> int:
+        """See `Task.horizon`."""
+        return self.steps or _HORIZONS.get(self.name, _USUAL_HORIZON)
+
+    @property
+    def spaces(self) -> Spaces:
+        """See `Task.spaces`."""
+        return SPACES
+
+    def start(self, scene: int) -> "SawyerWorld":
+        """See `Task.start`."""
+        return SawyerWorld(self, scene)
+
+
+class SawyerWorld:
+    """One scene. See `World`. `holding` is whether both fingers touch the object."""
+
+    def __init__(self, task: SawyerTask, scene: int) -> None:
+        self._physics = shared = physics(task.name, task.edit)
+        self._saved: Snapshot | None = None
+        self._load()
+        shared.lay_out(scene)
+        model, data = shared.model, shared.data
+        body = model.jnt_bodyid[shared.object_joint]
+        site, self._finish = _FINISH.get(task.name, (None, np.inf))
+        # Views of MuJoCo's own arrays, which show whichever world is loaded.
+        self._hand, self._turn = data.body("hand").xpos, data.xquat[body]
+        self._claws = data.body("leftclaw").xpos, data.body("rightclaw").xpos
+        self._tip = data.site(site).xpos if site else None
+        self._pads = model.geom("leftpad_geom").id, model.geom("rightpad_geom").id
+        self._of_object = (model.body_weldid[model.geom_bodyid] == body).tolist()
+        self._moments: list[Moment] = []
+        self.steps = 0
+        self.succeeded = self.ended = self.holding = False
+        self.observation = self._observe()
+        self._home = self.observation[HAND]
+
+    @property
+    def model(self) -> Any:
+        """MuJoCo's model. Changes to positions, colours, friction, lights and actuators hold for
+        this world alone; make any other through the task's `edit`."""
+        return self._load().model
+
+    @property
+    def data(self) -> Any:
+        """MuJoCo's data for this world, until another world is used."""
+        return self._load().data
+
+    def step(self, action: ArrayLike) -> None:
+        """See `World.step`."""
+        shared = self._load()
+        env, model, data = shared.env, shared.model, shared.data
+        move = np.minimum(np.maximum(action, -1.0), 1.0)
+        target = data.mocap_pos[0]
+        target += move[:3] * env.action_scale
+        np.minimum(np.maximum(target, env.mocap_low), env.mocap_high, out=target)
+        data.ctrl[:2] = move[3], -move[3]
+        mujoco.mj_step(model, data, env.frame_skip)
+        mujoco.mj_kinematics(model, data)
+        self.steps += 1
+        self.observation = seen = self._observe()
+        self.holding = self._both_pads_touch(data)
+        tip = seen[OBJECT] if self._tip is None else self._tip
+        remaining = _length(tip - seen[GOAL])
+        reach = _length(seen[OBJECT] - seen[HAND])
+        self._moments.append(Moment(self.holding, seen[GRIPPER], seen[OBJECT][2], reach, remaining))
+        if not self.succeeded and remaining <= self._finish:
+            native = native_observation(seen)
+            self.succeeded = self.ended = bool(env.evaluate_state(native, move)[1]["success"])
+
+    def move_object(self, offset: ArrayLike) -> None:
+        """Shift the object at once by (x, y, z) metres."""
+        shared = self._load()
+        joint = shared.model.joint(shared.object_joint)
+        if joint.type[0] != mujoco.mjtJoint.mjJNT_FREE:
+            raise UsageError("This task's object is fixed in place.", "Use one such as pick-place.")
+        shared.data.qpos[joint.qposadr[0] : joint.qposadr[0] + 3] += offset
+        mujoco.mj_kinematics(shared.model, shared.data)
+        self.observation = self._observe()
+
+    def withdrawal(self) -> Iterator[Floats]:
+        """Let go, rise to the starting height, and go back."""
+        for _ in range(_WITHDRAWAL_STEPS):
+            way = self._home - self.observation[HAND]
+            if self.observation[GRIPPER] < 0.9:
+                way = np.zeros(3)
+            elif _length(way) < 0.01:
+                return
+            elif way[2] > 0.08:
+                way[:2] = 0
+            yield np.append(np.clip(25 * way, -1, 1), -1.0)
+
+    def render(self, width: int = 128, height: int = 128, camera: str = "corner4") -> Picture:
+        """See `World.render`. `gripperPOV` and `behindGripper` are cameras on the wrist."""
+        return self._load().render(width, height, camera)
+
+    def label(self) -> Label:
+        """See `World.label`."""
+        return true_label(self._moments, succeeded=self.succeeded, rate_hz=SPACES.rate_hz)
+
+    def _load(self) -> Physics:
+        shared = self._physics
+        if shared.owner is not self:
+            if shared.owner is not None:
+                shared.owner._saved = shared.snapshot()
+            if self._saved is not None:
+                shared.restore(self._saved)
+            shared.owner = self
+        return shared
+
+    def _observe(self) -> Floats:
+        env = self._physics.env
+        thing, goal = env._get_pos_objects()[:3], env._target_pos
+        opening = min(_length(self._claws[0] - self._claws[1]) / 0.1, 1.0)
+        return np.concatenate(
+            (self._hand, (opening,), thing, self._turn, goal, thing - self._hand, goal - thing)
+        )
+
+    def _both_pads_touch(self, data: Any) -> bool:
+        of_object = self._of_object
+        pairs = data.contact.geom.tolist()
+        touching = {b if of_object[a] else a for a, b in pairs if of_object[a] or of_object[b]}
+        return touching.issuperset(self._pads)
+
+
+def native_observation(observation: Floats) -> Floats:
+    """An observation in Meta-World's layout, as far as its experts and tests of success read it."""
+    native = np.zeros(39)
+    native[: TURN.stop] = observation[: TURN.stop]
+    native[-3:] = observation[GOAL]
+    return native
+
+
+def _length(vector: Floats) -> float:
+    return math.sqrt(vector @ vector)
