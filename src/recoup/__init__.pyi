@@ -5,7 +5,7 @@ from .checking.result import EpisodeResult as EpisodeResult
 from .curate.clean import clean as clean
 from .curate.release.build import build_release as build_release
 from .curate.release.build import plan_release as plan_release
-from .curate.release.candidate import BlockedError as BlockedError
+from .curate.release.candidate import ReleaseBlockedError as ReleaseBlockedError
 from .curate.release.declare import declare_holdout as declare_holdout
 from .curate.release.diff import diff_releases as diff_releases
 from .curate.release.export import export_release as export_release
@@ -16,8 +16,17 @@ from .curate.release.verify import verify_release as verify_release
 from .curate.ingest import IngestReport as IngestReport
 from .curate.ingest import ingest as ingest
 from .formats.arrays import episode_from_arrays as episode_from_arrays
+from .formats.base import Dataset as Dataset
+from .formats.base import Entry as Entry
+from .formats.base import Reader as Reader
+from .formats.base import Scope as Scope
+from .formats.conformance import ReaderConformance as ReaderConformance
+from .formats.discovery import open_datasets as open_datasets
+from .formats.file_reader import FileReader as FileReader
 from .model.contract import Contract as Contract
 from .model.episode import Episode as Episode
+from .model.episode import Marker as Marker
+from .model.episode import Source as Source
 from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label

@@ -2,12 +2,12 @@ import datetime
 
 import numpy as np
 import pytest
+from support.labs import jpeg, motion, pictures
 
 from recoup.checking.check import check
 from recoup.formats.arrays import dataset_from_episodes, episode_from_arrays
 from recoup.formats.encode import write_video
 from recoup.model.errors import UsageError
-from support.labs import jpeg, motion, pictures
 
 ACTION = {"action": motion(10, 2)}
 

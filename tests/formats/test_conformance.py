@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import bags, base, labs, oopsie
+from support.cli import recoup
 
 from recoup.formats import discovery
 from recoup.formats.conformance import ReaderConformance
 from recoup.formats.encode import write_video
 from recoup.model.errors import SourceError
-from support import bags, base, labs, oopsie
-from support.cli import recoup
 
 
 def shorten(path, name):
@@ -193,32 +193,20 @@ def test_every_reader_is_enrolled():
 
 
 PLUGIN = """
-import functools
-import dataclasses
 import numpy as np
-from recoup.formats.arrays import episode_from_arrays
-from recoup.formats.assembly import guarded_entry
-from recoup.formats.base import Dataset, Reader
-from recoup.model.episode import Source
+import recoup
 
 
-def load(path, source):
-    episode = episode_from_arrays({"action": np.load(path).reshape(-1, 2)}, rate_hz=10)
-    return dataclasses.replace(episode, source=source)
+class MoveReader(recoup.FileReader):
+    name, suffixes = "move", (".move",)
 
+    def companions(self, path):
+        return [path.with_suffix(".task")]
 
-class MoveReader(Reader):
-    name = "move"
-
-    def claims(self, path, scope):
-        return path.suffix == ".move"
-
-    def open(self, paths, scope):
-        yield Dataset(format="move", root=scope.root, entries=[self.entry(p, scope) for p in paths])
-
-    def entry(self, path, scope):
-        source = Source(str(scope.root), scope.key(path), "move")
-        return guarded_entry(source, [path], functools.partial(load, path, source))
+    def read(self, path):
+        task, _ = path.with_suffix(".task").read_text().split(".\\n")
+        actions = np.load(path).reshape(-1, 2)
+        return recoup.episode_from_arrays({"action": actions}, rate_hz=10, task=task)
 """
 
 
@@ -251,6 +239,7 @@ class Moves(ReaderConformance):
 
     def write(self, folder, width=2):
         for steps in self.steps:
+            (folder / f"{steps}.task").write_text("Draw a circle.\n")
             with (folder / f"{steps}.move").open("wb") as file:
                 np.save(file, labs.motion(steps, width, steps)[: steps - width % 2])
 

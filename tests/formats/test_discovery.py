@@ -3,13 +3,13 @@ import subprocess
 import sys
 
 import pytest
-
-from recoup.formats import discovery, search
-from recoup.model.errors import LimitError, SourceError
 from support import bags, labs
 from support.base import hash_folder, write_base
 from support.cli import recoup
 from support.labs import datasets, episodes, table_columns, write_csv
+
+from recoup.formats import discovery, search
+from recoup.model.errors import LimitError, SourceError
 
 
 def keys(path, contract=""):
@@ -118,13 +118,17 @@ def test_a_reader_that_raises_costs_only_the_path_at_fault(tmp_path, monkeypatch
     reader = discovery.readers()[-1]
     sound = reader.open
     monkeypatch.setattr(
-        reader, "open", lambda paths, scope: 1 / 0 if tmp_path / "2.csv" in paths else sound(paths, scope)
+        reader,
+        "open",
+        lambda paths, scope: 1 / 0 if tmp_path / "2.csv" in paths else sound(paths, scope),
     )
     assert keys(tmp_path) == ["0.csv", "1.csv", "3.csv"]
     assert "2.csv (The table reader failed" in unread(tmp_path)
 
 
-@pytest.mark.parametrize("part", ["data", "meta", "meta/info.json", "data/chunk-000/file-000.parquet"])
+@pytest.mark.parametrize(
+    "part", ["data", "meta", "meta/info.json", "data/chunk-000/file-000.parquet"]
+)
 def test_a_path_inside_a_dataset_points_to_the_dataset(tmp_path, part):
     write_base(tmp_path / "set", episodes=1, frames=5, cameras=())
     with pytest.raises(SourceError, match=f"own folder: {tmp_path / 'set'}$"):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support.labs import SERIALS, codes, episodes, write_droid
 
 from recoup.checking.check import check
-from support.labs import SERIALS, codes, episodes, write_droid
 
 STAMPS = "observation/timestamp"
 
@@ -11,7 +11,9 @@ def test_each_stream_has_its_own_measured_times(tmp_path):
     (episode,) = episodes(write_droid(tmp_path, 10))
     action, state = episode.reference, episode.streams["observation/robot_state/joint_positions"]
     wrist = episode.streams["wrist"]
-    assert {(s.clock.kind, s.clock.domain) for s in (action, state, wrist)} == {("measured", "host")}
+    assert {(s.clock.kind, s.clock.domain) for s in (action, state, wrist)} == {
+        ("measured", "host")
+    }
     assert set(action.times_ns - state.times_ns) == {64_000_000}
     assert set(wrist.received_ns - state.times_ns) == {8_000_000}
     assert (wrist.times_ns <= state.times_ns - 41_000_000).all()

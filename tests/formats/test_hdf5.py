@@ -3,11 +3,6 @@
 import h5py
 import numpy as np
 import pytest
-
-from recoup.checking.check import check
-from recoup.formats.robomimic_writer import write_robomimic as export_robomimic
-from recoup.model.contract import Contract
-from recoup.model.errors import ContractError, SourceError
 from support.base import base_episode
 from support.cli import recoup
 from support.labs import (
@@ -20,6 +15,11 @@ from support.labs import (
     write_own_layout,
     write_robomimic,
 )
+
+from recoup.checking.check import check
+from recoup.formats.robomimic_writer import write_robomimic as export_robomimic
+from recoup.model.contract import Contract
+from recoup.model.errors import ContractError, SourceError
 
 
 def replace(path, name, value):
@@ -46,7 +46,11 @@ def test_demos_come_in_numeric_order_with_roles_and_the_stored_rate(tmp_path):
 
 
 def test_masks_are_kept_and_their_faults_reported(tmp_path):
-    masks = {"train": ["demo_0", "demo_2"], "valid": ["demo_1", "demo_2"], "better": ["demo_0", "x"]}
+    masks = {
+        "train": ["demo_0", "demo_2"],
+        "valid": ["demo_1", "demo_2"],
+        "better": ["demo_0", "x"],
+    }
     path = write_robomimic(tmp_path / "a.hdf5", masks=masks)
     found = episodes(path)
     assert [episode.metadata.get("split") for episode in found] == ["train", "validation", None]
@@ -83,7 +87,9 @@ def square(episode):
     return next(episode.cameras[0].frames.rgb())[12:20, 3:9].mean(axis=(0, 1))
 
 
-@pytest.mark.parametrize(("stored", "order"), [("swapped", "bgr"), ("true", "rgb"), ("pixels", "rgb")])
+@pytest.mark.parametrize(
+    ("stored", "order"), [("swapped", "bgr"), ("true", "rgb"), ("pixels", "rgb")]
+)
 @pytest.mark.parametrize("table", ["source.aloha", 'streams."observations/images/cam_high"'])
 def test_red_stays_red_once_the_colour_order_is_declared(tmp_path, stored, order, table):
     path = write_aloha(tmp_path / "episode_0.hdf5", 4, stored=stored)
@@ -137,7 +143,9 @@ def circle(path, elsewhere):
     replace(path, "action", h5py.SoftLink("/action"))
 
 
-@pytest.mark.parametrize("lead", [external_link, soft_link_through_one, virtual, raw_storage, circle])
+@pytest.mark.parametrize(
+    "lead", [external_link, soft_link_through_one, virtual, raw_storage, circle]
+)
 def test_nothing_in_a_file_leads_outside(tmp_path, lead):
     path = write_aloha(tmp_path / "set/episode_0.hdf5", 4)
     lead(path, write_aloha(tmp_path / "elsewhere.hdf5", 4, seed=1))
@@ -183,7 +191,7 @@ def test_the_mapping_that_the_error_drafts_reads_the_file(tmp_path):
     path = write_own_layout(tmp_path / "day.h5")
     ran = recoup("check", path)
     assert ran.status == 2
-    assert "cam/top  (20, 32, 32, 3) uint8" in ran.err
+    assert "cam/top: (20, 32, 32, 3) uint8" in ran.err
     found = episodes(path, ran.err[ran.err.index("[source.hdf5]") :])
     assert [(e.steps, e.labels[0].outcome, e.findings) for e in found] == [
         (20, "success", ()),

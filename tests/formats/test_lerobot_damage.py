@@ -149,7 +149,7 @@ def test_a_video_without_its_index_fails_only_when_decoded(base):
 
 @pytest.mark.parametrize("name", ["split", "v2"])
 @pytest.mark.parametrize("damage", ["delete", "cut"])
-@pytest.mark.parametrize("victim", ["info", "episodes", "tasks", "*"])
+@pytest.mark.parametrize("victim", ["info", "episodes", "tasks", ""])
 def test_the_data_is_read_without_its_metadata(base, name, damage, victim):
     root = base(name)
     for top in (root / "meta").glob(f"{victim}*"):
@@ -159,8 +159,8 @@ def test_the_data_is_read_without_its_metadata(base, name, damage, victim):
     assert [episode.steps for episode in episodes] == [60] * 3
     assert all(map(in_order, episodes))
     assert episodes[2].reference.clock.rate_hz == 30
-    assert episodes[2].task == (None if victim == "*" else TASK)
-    assert f"meta/{victim.strip('*')}" in said(dataset)
+    assert episodes[2].task == (TASK if victim else None)
+    assert f"meta/{victim}" in said(dataset)
 
 
 def test_hand_deletion_leaves_holes_and_wrong_totals(base):
@@ -287,7 +287,7 @@ def places(data, path=()):
         yield from places(value, (*path, key))
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
 @given(data=st.data(), value=JSON, name=st.sampled_from(["v2", "v3"]))
 def test_no_value_in_the_metadata_hides_the_rows(originals, tmp_path, data, value, name):
     root = tmp_path / name

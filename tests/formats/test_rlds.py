@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.labs import codes, datasets, episodes, motion, record_offsets, rlds_episode, write_rlds
 
 from recoup.checking.check import check
 from recoup.formats.rlds.records import parse_example
 from recoup.model.errors import SourceError
-from support.labs import codes, datasets, episodes, motion, record_offsets, rlds_episode, write_rlds
 
 SHARD = "toy-train.tfrecord-00000-of-00001"
 
@@ -61,7 +61,9 @@ def test_a_cut_shard_keeps_its_whole_records(tmp_path):
     shard = write_rlds(tmp_path, {"train": [three()]}) / SHARD
     shard.write_bytes(shard.read_bytes()[: record_offsets(shard)[1] + 100])
     assert [(e.steps, codes(e)) for e in episodes(tmp_path)] == [(3, []), (0, ["stream.truncated"])]
-    assert "holds 2 episodes; dataset_info.json lists 3" in datasets(tmp_path)[0].findings[0].message
+    assert (
+        "holds 2 episodes; dataset_info.json lists 3" in datasets(tmp_path)[0].findings[0].message
+    )
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +72,15 @@ def shard(tmp_path_factory):
     return path, path.read_bytes(), record_offsets(path)
 
 
-@given(record=st.integers(0, 2), at=st.integers(-4, 30) | st.integers(0, 1500), bit=st.integers(0, 7))
+@given(
+    record=st.integers(0, 2), at=st.integers(-4, 30) | st.integers(0, 1500), bit=st.integers(0, 7)
+)
 def test_any_flipped_bit_spoils_its_own_episode_and_no_other(shard, record, at, bit):
     path, original, offsets = shard
     damaged = bytearray(original)
-    damaged[at + (offsets[record] if at >= 0 else [*offsets, len(original)][record + 1])] ^= 1 << bit
+    damaged[at + (offsets[record] if at >= 0 else [*offsets, len(original)][record + 1])] ^= (
+        1 << bit
+    )
     path.write_bytes(damaged)
     spoiled = ["stream.checksum" in codes(episode) for episode in episodes(path.parent)]
     assert spoiled == [position == record for position in range(3)]
@@ -111,4 +117,6 @@ def test_the_older_features_file_reads(tmp_path):
     step = node("FeaturesDict", {"observation": node("FeaturesDict", {"state": state})})
     features = node("FeaturesDict", {"steps": node("Dataset", {"feature": step, "length": None})})
     (write_rlds(tmp_path, {"train": [three()]}) / "features.json").write_text(json.dumps(features))
-    assert np.array_equal(episodes(tmp_path)[0].streams["observation/state"].values, motion(3, 4, 12))
+    assert np.array_equal(
+        episodes(tmp_path)[0].streams["observation/state"].values, motion(3, 4, 12)
+    )

@@ -6,12 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.labs import codes, datasets, episodes, pictures, stacked, table_columns, write_csv
 
 from recoup.formats.encode import write_video
 from recoup.formats.tables import file as table_file
 from recoup.formats.tables.grouping import group_columns
 from recoup.model.errors import SourceError
-from support.labs import codes, datasets, episodes, pictures, stacked, table_columns, write_csv
 
 
 def summary(episode):
@@ -54,7 +54,9 @@ def test_columns_are_grouped_by_name(columns, streams):
     assert [(g.name, " ".join([g.role, *g.names])) for g in groups] == list(streams.items())
 
 
-WORDS = st.sampled_from(["pos", "cmd", "Joint", "x", "1", "2", "t", "é", "关节", "_", ".", " ", "["])
+WORDS = st.sampled_from(
+    ["pos", "cmd", "Joint", "x", "1", "2", "t", "é", "关节", "_", ".", " ", "["]
+)
 
 
 @given(st.lists(st.lists(WORDS, min_size=1, max_size=4).map("".join), unique=True, max_size=8))
@@ -86,7 +88,10 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_like_the_clean_one(tmp_path, sav
 
 SECONDS = table_columns()["time_s"]
 NS = np.rint(SECONDS * 1e9).astype(int)
-MOMENTS = [datetime.datetime(2026, 3, 1, 23, 59, 59, 500000) + datetime.timedelta(seconds=s) for s in SECONDS]
+MOMENTS = [
+    datetime.datetime(2026, 3, 1, 23, 59, 59, 500000) + datetime.timedelta(seconds=s)
+    for s in SECONDS
+]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +141,10 @@ def test_an_episode_column_splits_and_constant_columns_describe(tmp_path, suffix
     assert (first.task, first.metadata) == ("Stack", {"operator": "Zoë", "mass_g": 20})
     assert list(first.streams) == ["cmd", "actual", "gripper"]
     reach, grasp = first.labels[0].intervals
-    assert (grasp.name, grasp.start_s) == ("grasp", pytest.approx(first.seconds(first.reference)[4]))
+    assert (grasp.name, grasp.start_s) == (
+        "grasp",
+        pytest.approx(first.seconds(first.reference)[4]),
+    )
     assert reach.end_s == grasp.start_s
 
 
@@ -190,7 +198,7 @@ def test_a_contract_overrides_every_inference(tmp_path):
         ("action", ("j1_actual", "j2_actual")),
         ("state", ("j2_cmd", "j1_cmd")),
     ]
-    with pytest.raises(SourceError, match="no column 'uhrr'.*Did you mean 'uhr'"):
+    with pytest.raises(SourceError, match=r"no column 'uhrr'.*Did you mean 'uhr'"):
         datasets(path, contract.replace("uhr", "uhrr"))
 
 

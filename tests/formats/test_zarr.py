@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.labs import codes, datasets, episodes, motion, pictures, write_zarr
 
 from recoup.formats.encode import write_video
 from recoup.model.errors import MissingExtraError
-from support.labs import codes, datasets, episodes, motion, pictures, write_zarr
 
 
 @pytest.mark.parametrize("name", ["a.zarr", "a.zarr.zip", "plain.zip"])
@@ -46,7 +46,9 @@ def test_umi_has_jpeg_xl_pictures_and_no_actions(tmp_path):
         "camera0_rgb": frames,
     }
     codec = {"chunks": (1, 32, 32, 3), "compressors": Jpegxl(effort=1, numthreads=1)}
-    path = write_zarr(tmp_path / "u.zarr.zip", (2, 4), arrays=arrays, options={"camera0_rgb": codec})
+    path = write_zarr(
+        tmp_path / "u.zarr.zip", (2, 4), arrays=arrays, options={"camera0_rgb": codec}
+    )
     episode = episodes(path)[1]
     assert np.array_equal(list(episode.cameras[0].frames.rgb()), frames[2:])
     assert (episode.reference.name, episode.reference.clock.rate_hz) == ("robot0_eef_pos", 59.94)

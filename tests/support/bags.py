@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -90,6 +91,7 @@ def encoded(picture, kind="JPEG"):
 def video_packets(pictures, codec="h264", *, gop=10, **options):
     """One Annex B or OBU packet for each picture."""
     name, usual = _ENCODERS[codec]
+    os.environ.setdefault("SVT_LOG", "0")  # The encoder reads it once, for the whole process.
     encoder = av.CodecContext.create(name, "w")
     encoder.height, encoder.width = pictures.shape[1:3]
     encoder.pix_fmt, encoder.time_base, encoder.gop_size = "yuv420p", Fraction(1, 30), gop

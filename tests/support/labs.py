@@ -274,7 +274,9 @@ def stacked(*runs):
     """Tables one below the other. A single value fills its run's column."""
     sizes = [len(run["j1_cmd"]) for run in runs]
     return {
-        name: np.concatenate([np.broadcast_to(r[name], n) for r, n in zip(runs, sizes, strict=True)])
+        name: np.concatenate(
+            [np.broadcast_to(r[name], n) for r, n in zip(runs, sizes, strict=True)]
+        )
         for name in runs[0]
     }
 

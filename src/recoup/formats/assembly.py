@@ -276,7 +276,10 @@ class Assembly:
         except (ContractError, MissingExtraError, LimitError):
             raise
         except Exception as error:
-            self.absent[name] = Absent(role or role_of(name), explain(error), unreadable=True)
+            reason = explain(error)
+            if name not in reason:
+                reason = f"'{name}' cannot be read: {reason}"
+            self.absent[name] = Absent(role or role_of(name), reason, unreadable=True)
 
     def report(
         self, code: str, message: str, severity: Severity = Severity.FAIL, **details: Any

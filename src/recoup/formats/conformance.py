@@ -30,6 +30,8 @@ from recoup.model.finding import READER_CODES, Finding
 from recoup.model.stream import Camera, Signal
 from recoup.model.vocabulary import Severity
 
+_STOPS = (".", "?")
+
 
 class ReaderConformance:
     """What recoup relies on in a reader. Damage must be said, unless it changes nothing.
@@ -178,7 +180,9 @@ class _Reading:
 
 def _content(episode: Episode, complaints: set[str]) -> dict[str, Any]:
     _note(episode.findings, complaints)
-    complaints.update(f"{name}: {gone.reason}" for name, gone in episode.absent.items())
+    for name, gone in episode.absent.items():
+        _expect(gone.reason.endswith(_STOPS), f"The reason '{gone.reason}' is no whole sentence")
+        complaints.add(f"{name}: {gone.reason}")
     streams = {}
     for name, stream in episode.streams.items():
         _expect(stream.name == name, f"Stream '{stream.name}' is filed under '{name}'")
@@ -214,6 +218,7 @@ def _pictures(camera: Camera, complaints: set[str]) -> str:
 def _note(findings: tuple[Finding, ...], complaints: set[str]) -> None:
     for finding in findings:
         _expect(finding.code in READER_CODES, f"{finding.code} is not one of {[*READER_CODES]}")
+        _expect(finding.message.endswith(_STOPS), f"'{finding.message}' is no whole sentence")
         if finding.severity is not Severity.INFO:
             complaints.add(finding.message)
 

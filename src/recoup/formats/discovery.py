@@ -49,8 +49,6 @@ def readers() -> tuple[Reader, ...]:
                 raise TypeError("it is not a subclass of recoup.Reader with a name")
             found.append(reader)
         except Exception as error:
-            if point in built_in:  # TEMPORARY until every built-in reader exists
-                continue
             raise SourceError(
                 f"The reader '{point.name}' ({point.value}) failed to load: {error}.",
                 "Repair or uninstall the package that registers it.",

@@ -249,6 +249,7 @@ def _describe(episode: Assembly, said: dict[str, Any]) -> None:
     if episode.timeline.clock.kind is ClockKind.MEASURED and len(episode.timeline):
         began = datetime.fromtimestamp(int(episode.timeline.times_ns[0]) // NS, UTC)
         episode.metadata["recorded_at"] = began.isoformat()
+        episode.metadata["sync_method"] = "one clock on the recording computer"
     told = (said.get("language_instruction"), said.get("current_task"))
     episode.task = next((str(text).strip() for text in told if text), None)
     if not episode.task and not episode.contract.task:

@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 from mcap.reader import make_reader
+from support import bags
+from support.base import hash_folder, numbers
+from support.cli import recoup
 
 from recoup.curate.ingest import ingest
 from recoup.model.contract import Contract
 from recoup.store.store import Store
-from support import bags
-from support.base import hash_folder, numbers
-from support.cli import recoup
 
 NOT_STREAMS = ("/tf", "/robot_description", "robot_info", "trinsic/camid_1")
 

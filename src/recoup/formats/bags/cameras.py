@@ -35,7 +35,9 @@ def camera(
     wanted = np.flatnonzero(pictures & (line.log_ns[order] >= start_ns))
     shown = wanted[wanted >= openings[0]] if len(openings) else wanted[:0]
     if not len(shown):
-        why = f"none of its {len(wanted):,} frames is a keyframe" if len(wanted) else "it is empty"
+        why = f"{topic.name} has no pictures."
+        if len(wanted):
+            why = f"None of the {len(wanted):,} frames of {topic.name} is a keyframe."
         yield Absent(Role.CAMERA, why, unreadable=bool(len(wanted)))
         return
     if early := len(wanted) - len(shown):

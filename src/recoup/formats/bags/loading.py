@@ -181,7 +181,7 @@ class _Streams:
             role = self._role(channel)
             vital = role is Role.CAMERA or (channel.short_type, role) == ("JointState", Role.STATE)
             if vital and not any(_camera_name(name) == _camera_name(other) for other in topics):
-                self.absent[name] = Absent(role, "the topic has no messages")
+                self.absent[name] = Absent(role, f"{name} has no messages.")
         if left_out:
             self.assumptions.append(
                 f"Left out as bookkeeping, text, scans or not selected: {listed(left_out, 12)}."

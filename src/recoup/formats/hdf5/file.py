@@ -173,4 +173,4 @@ def _why(path: Path, error: OSError) -> str:
         start = file.read(40)
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; run `git lfs pull`."
-    return "it does not begin as one." if start else "it is empty."
+    return "it does not begin like an HDF5 file." if start else "it is empty."

@@ -74,6 +74,7 @@ def is_stale(camera: str, others: Collection[str], info: Info, measured: Collect
     mapped = str(info.modality.get("video", ""))
     return any(
         _letters(other) == _letters(camera)
+        or other not in info.features
         or (other in measured and camera not in measured)
         or (f"'{other}'" in mapped and f"'{camera}'" not in mapped)
         for other in others

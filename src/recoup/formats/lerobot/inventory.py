@@ -94,7 +94,7 @@ class Inventory:
             if suspects := [own] if own else spare if name is None or name in present else []:
                 yield self._interrupted(index, suspects)
             elif name in present:
-                reason = f"{name} does not hold its rows, and the file that did is missing"
+                reason = f"{name} does not hold this episode's rows, and no other file does."
                 yield Item(
                     index,
                     str(index),
@@ -102,7 +102,7 @@ class Inventory:
                     also=(self.folder.root / name,),
                 )
             else:
-                reason = f"{name or 'its data file'} is missing"
+                reason = f"{name or 'Its data file'} is missing."
                 yield Item(index, str(index), lost=Absent(Role.ACTION, reason))
 
     def _interrupted(self, index: int, suspects: Sequence[DataFile]) -> Item:
@@ -116,7 +116,7 @@ class Inventory:
         return Item(
             index,
             str(index),
-            lost=Absent(Role.ACTION, f"{names} {damage}", unreadable=True),
+            lost=Absent(Role.ACTION, f"{names} {damage}.", unreadable=True),
             also=tuple(file.path for file in suspects),
             findings=(cut,) if "footer" in damage else (),
         )

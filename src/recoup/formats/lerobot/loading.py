@@ -73,7 +73,7 @@ class Plan:
             episode = _without_rows(self, self.lost) if self.lost else _with_rows(self)
         except PARQUET_ERRORS:
             names = ", ".join(dict.fromkeys(piece.path.name for piece in self.pieces))
-            lost = Absent(Role.ACTION, f"its rows in {names} are damaged", unreadable=True)
+            lost = Absent(Role.ACTION, f"Its rows in {names} are damaged.", unreadable=True)
             episode = _without_rows(self, lost)
         return restore(episode, self.record) if self.record else episode
 
@@ -96,7 +96,7 @@ def _with_rows(plan: Plan) -> Episode:
         for name in columns.main_first([name for name in numbers if name not in NUMBERING])
     }
     absent = {
-        name: Absent(columns.role_of(name), f"{plan.pieces[0].path.name} has no values for it")
+        name: Absent(columns.role_of(name), f"{plan.pieces[0].path.name} has no '{name}'.")
         for name in common.required
         if name not in streams and name not in texts
     }
@@ -201,7 +201,8 @@ def _add_cameras(
         if isinstance(frames, Absent):
             absent[name] = frames
         elif (path := getattr(frames, "path", None)) and is_lfs_pointer(path):
-            absent[name] = Absent(Role.CAMERA, f"{path.name} is a Git LFS pointer, not the video")
+            reason = f"{path.name} is a Git LFS pointer, not the video. Run `git lfs pull`."
+            absent[name] = Absent(Role.CAMERA, reason)
         else:
             streams[name] = Camera(
                 name=name,

@@ -215,16 +215,16 @@ class _Opening:
         return Entry(source, tuple(dict.fromkeys(files)), plan)
 
     def _footage(self, item: Item) -> dict[str, Footage | Absent]:
-        nowhere = Absent(Role.CAMERA, "the dataset has no files for it")
         found = {
-            name: nowhere if item.is_spare else by_episode.get(item.index, nowhere)
+            name: (not item.is_spare and by_episode.get(item.index))
+            or Absent(Role.CAMERA, f"No file holds the pictures of '{name}'.")
             for name, by_episode in self.cameras.items()
         }
         for name in self.pictures if item.pieces else ():
             if all(name in getattr(self.schemas[piece.path], "names", ()) for piece in item.pieces):
                 found[name] = Footage(ImageFrames(ParquetPictures(item.pieces, name)), ())
             else:
-                found[name] = Absent(Role.CAMERA, f"{item.pieces[0].path.name} has no such column")
+                found[name] = Absent(Role.CAMERA, f"{item.pieces[0].path.name} has no '{name}'.")
         return found
 
 

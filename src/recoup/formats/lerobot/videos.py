@@ -114,7 +114,7 @@ class Videos:
                 elsewhere += [index] * (name not in files)
                 yield index, Footage(VideoFile(path), (path,))
             else:
-                yield index, Absent(Role.CAMERA, f"{name} is missing")
+                yield index, Absent(Role.CAMERA, f"{name} is missing.")
         self._report_template(elsewhere)
         if spare := {number for number in by_number if number is not None} - self._lengths.keys():
             self._folder.report(f"There are videos but no rows for {numbered('episode', spare)}.")
@@ -135,7 +135,7 @@ class Videos:
                 elsewhere += [index] * (name not in files)
                 members[path].append((start_s, index))
             else:
-                yield index, Absent(Role.CAMERA, f"{name} is missing")
+                yield index, Absent(Role.CAMERA, f"{name} is missing.")
         self._report_template(elsewhere)
         windows: dict[int, VideoWindow] = {}
         drifts: dict[int, float] = {}
@@ -151,7 +151,7 @@ class Videos:
             self._infer(camera, windows)
         for index in unplaced:
             if index not in windows:
-                yield index, Absent(Role.CAMERA, "no metadata says where its video is")
+                yield index, Absent(Role.CAMERA, f"No metadata says where its '{camera}' video is.")
         yield from ((index, Footage(window, (window.path,))) for index, window in windows.items())
 
     def _true_starts(self, path: Path, said_s: list[float]) -> list[float]:

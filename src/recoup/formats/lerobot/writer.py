@@ -129,11 +129,12 @@ class _Export:
         summaries = {name: summarise(array) for name, array in values.items()}
         places: dict[str, Any] = {}
         for camera in episode.cameras:
+            self._check_size(camera, episode)
             if self._codec == "png":
                 columns[camera.name] = features.images_column([*map(encode_png, pictures(camera))])
                 summaries[camera.name] = self._summarise(camera, camera.frames, trains)
             else:
-                clip = self._clip(camera, episode)
+                clip = self._clip(camera)
                 places |= self._add_clip(camera.name, clip)
                 summaries[camera.name] = self._summarise(camera, clip.source, trains)
                 if clip.source.path.parent == self._scratch:
@@ -215,24 +216,26 @@ class _Export:
             self._features[name] = {"dtype": array.dtype.name, "shape": [1], "names": None}
         write_json(self._root / layout.MODALITY, modality(episode))
 
-    def _clip(self, camera: Camera, episode: Episode) -> Clip:
+    def _check_size(self, camera: Camera, episode: Episode) -> None:
+        height, width, _ = self._features[camera.name]["shape"]
+        if (own := next(pictures(camera)).shape[:2]) != (height, width):
+            raise ReleaseError(
+                f"In episode {episode.source.key}, '{camera.name}' is {own[1]}×{own[0]}; "
+                f"in the first episode it is {width}×{height}.",
+                "Export them separately, or drop the camera in the recipe.",
+            )
+
+    def _clip(self, camera: Camera) -> Clip:
         feature = self._features[camera.name]
         height, width, _ = feature["shape"]
         codec = feature.get("info", {}).get("video.codec") or self._codec or _own_codec(camera)
-        clip = clip_of(
+        return clip_of(
             camera,
             self._scratch / f"{self.written.encoded_videos}.mp4",
             self.written,
             fps=self._fps,
             codec=usable_codec(codec, height, width),
         )
-        if (clip.height, clip.width) != (height, width):
-            raise ReleaseError(
-                f"In episode {episode.source.key}, '{camera.name}' is {clip.width}×{clip.height}; "
-                f"in the first episode it is {width}×{height}.",
-                "Export them separately, or drop the camera in the recipe.",
-            )
-        return clip
 
     def _add_clip(self, camera: str, clip: Clip) -> dict[str, Any]:
         if camera not in self._videos:

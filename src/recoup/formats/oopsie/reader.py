@@ -113,8 +113,8 @@ def _locate(file: Hdf5File, written: str) -> Path | Absent:
             if (inside := file.scope.inside(path)).is_file():
                 return inside
     if not file.scope.holds(folder / stated.as_posix()):
-        return Absent(Role.CAMERA, f"{written} leads outside the dataset, so it was not read")
-    return Absent(Role.CAMERA, f"{written or 'its video'} is missing")
+        return Absent(Role.CAMERA, f"{written} leads outside the dataset, so it was not read.")
+    return Absent(Role.CAMERA, f"{written or 'Its video'} is missing.")
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _add_signals(
                     add_dataset(episode, file, path, path, own_role, **details)
         for key in _names(profile.get(declared)):
             if key not in placeholders and (path := f"{group}/{key}") not in episode.streams:
-                reason = "the robot profile declares it, and it has no values"
+                reason = f"The robot profile declares '{key}', but it has no values."
                 episode.absent.setdefault(path, Absent(role, reason))
     for key in file.children(layout.ADDITIONAL):
         if (path := f"{layout.ADDITIONAL}/{key}") not in videos:
@@ -203,7 +203,7 @@ def _add_cameras(
             episode.absent[name] = found
     for name in _names(profile.get("camera_names")):
         if name not in videos:
-            episode.absent[name] = Absent(Role.CAMERA, "the file names no video for it")
+            episode.absent[name] = Absent(Role.CAMERA, f"The file names no video for '{name}'.")
 
 
 def _add_labels(episode: Assembly, file: Hdf5File) -> list[Label]:

@@ -70,7 +70,8 @@ def _assemble(shard: Shard, example: dict[str, Values], source: Source) -> Assem
     for name, feature in features.items():
         if name not in (*steps, *_FLAGS) and feature.fixed and feature.kind != "text":
             role = Role.CAMERA if feature.kind == "image" else _role(name, features)
-            episode.absent[name] = Absent(role, "features.json declares it, but it is not stored.")
+            reason = f"features.json declares '{name}', but the record does not hold it."
+            episode.absent[name] = Absent(role, reason)
     return episode
 
 

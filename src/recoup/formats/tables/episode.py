@@ -161,7 +161,8 @@ class TableEpisode:
             name = f"{camera}_video" if camera in episode.streams else camera
             with episode.reading(name, Role.CAMERA):
                 if path is None:
-                    episode.absent[name] = Absent(Role.CAMERA, "Only other episodes have it.")
+                    reason = f"Other episodes have a video for '{camera}', and this one has none."
+                    episode.absent[name] = Absent(Role.CAMERA, reason)
                 elif self.scope.inside(path).is_file():
                     episode.add_video(name, path)
                 else:

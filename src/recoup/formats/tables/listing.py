@@ -26,7 +26,7 @@ from recoup.formats.tables.plan import (
     header_is_robotic,
     make_plan,
 )
-from recoup.formats.tables.rows import Index, index_rows
+from recoup.formats.tables.rows import Index, Parts, index_rows
 from recoup.formats.tables.settings import TableSettings, matching
 from recoup.formats.tables.videos import Cameras, declared_videos, find_videos
 from recoup.model.episode import Source
@@ -35,6 +35,7 @@ from recoup.model.vocabulary import Role, Severity
 
 FORMAT = "table"
 
+_SAMPLE_ROWS = 200
 _DESCRIBE = (
     "If it is one, name its time, episode or streams under [source.table] in a contract. "
     "A sheet of labels goes to `recoup label --from`."
@@ -133,10 +134,10 @@ class _Listing:
 
     def _survey(self, file: TableFile) -> tuple[TableFile, pa.Table, Plan]:
         try:
-            sample = _first_block(file)
+            sample = _first_rows(file)
         except CellError:
             file = file.as_text()
-            sample = _first_block(file)
+            sample = _first_rows(file)
         settings = self.settings
         plan = make_plan(file.path.name, sample, settings, self.scope.contract)
         described = settings.streams or settings.time is not None or settings.files
@@ -213,9 +214,15 @@ class _Listing:
         return guarded_entry(source, (file.path, *videos), episode.read)
 
 
-def _first_block(file: TableFile) -> pa.Table:
+def _first_rows(file: TableFile) -> pa.Table:
+    """One block, or several where a logger wrote Parquet a few rows at a time."""
+    parts, rows = Parts(), 0
     with closing(file.blocks()) as blocks:
-        return next(blocks)[1]
+        for _, block in blocks:
+            parts.add(block)
+            if (rows := rows + block.num_rows) >= _SAMPLE_ROWS:
+                break
+    return parts.joined()
 
 
 def _first_line(file: TableFile) -> bytes:
