@@ -2,7 +2,14 @@ from .checking.check import check as check
 from .checking.draft import draft_contract as draft_contract
 from .checking.result import CheckReport as CheckReport
 from .checking.result import EpisodeResult as EpisodeResult
+from .curate.agreement import agreement as agreement
 from .curate.clean import clean as clean
+from .curate.diagnosis.diagnose import diagnose as diagnose
+from .curate.ingest import IngestReport as IngestReport
+from .curate.ingest import ingest as ingest
+from .curate.onset.suggest import suggest_onsets as suggest_onsets
+from .curate.reclaim import reclaim as reclaim
+from .curate.regate import regate as regate
 from .curate.release.build import build_release as build_release
 from .curate.release.build import plan_release as plan_release
 from .curate.release.candidate import ReleaseBlockedError as ReleaseBlockedError
@@ -13,8 +20,12 @@ from .curate.release.ledger import list_releases as list_releases
 from .curate.release.training import Release as Release
 from .curate.release.training import open_release as open_release
 from .curate.release.verify import verify_release as verify_release
-from .curate.ingest import IngestReport as IngestReport
-from .curate.ingest import ingest as ingest
+from .curate.retention import retain as retain
+from .curate.retention import retention as retention
+from .curate.review.marking import label_attempts as label_attempts
+from .curate.review.queue import review_queue as review_queue
+from .curate.sheets.export import export_table as export_table
+from .curate.sheets.importing import import_labels as import_labels
 from .formats.arrays import episode_from_arrays as episode_from_arrays
 from .formats.base import Dataset as Dataset
 from .formats.base import Entry as Entry
@@ -30,6 +41,7 @@ from .model.episode import Source as Source
 from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label
+from .store.extract import extract as extract
 from .store.filter import Filter as Filter
 from .store.record import Record as Record
 from .store.store import Store as Store

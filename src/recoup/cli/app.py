@@ -16,6 +16,7 @@ _COMMAND_MODULES = (
     "check",
     "clean",
     "store",
+    "amend",
     "label",
     "review",
     "retention",

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,7 +11,10 @@ import typer
 from recoup.model.errors import UsageError, suggest
 
 if TYPE_CHECKING:
+    from recoup.store.catalogue import Catalogue
     from recoup.store.filter import Filter
+
+AllOption = Annotated[bool, typer.Option("--all", help="Every attempt in the store.")]
 
 _LISTS = {
     "dataset": "A dataset's name or path.",
@@ -66,6 +69,18 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
     wrapped.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapped
+
+
+def narrowed(
+    store: "Catalogue", where: "Filter", ids: Sequence[str] = (), *, everything: bool = True
+) -> "Filter":
+    """The filter of a command that acts: held to `ids`, if any, and refused if it has a slip."""
+    if not (ids or where or everything):
+        raise UsageError("No attempt is chosen.", "Give ids, a filter such as --dataset, or --all.")
+    if slips := store.unknown_names(where):
+        raise UsageError(slips[0])
+    dataset = where.dataset[0] if len(where.dataset) == 1 else None
+    return where.model_copy(update={"id": tuple(store.find(id, dataset) for id in ids)})
 
 
 def _options() -> Iterable[inspect.Parameter]:

@@ -1,12 +1,13 @@
 """`recoup ingest`, and the commands that look at a store."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from recoup.cli import options
 from recoup.cli.check import VerboseOption, exit_status
-from recoup.cli.filters import filtered
+from recoup.cli.filters import filtered, narrowed
 from recoup.cli.options import FailOn
 from recoup.model.vocabulary import VideoMode
 
@@ -25,7 +26,7 @@ _ROWS_ON_SCREEN = 200
 
 def register(app: typer.Typer) -> None:
     """Add the commands."""
-    for command in (ingest, ls, show, verify, rebuild):
+    for command in (ingest, ls, show, verify, rebuild, extract):
         app.command()(command)
 
 
@@ -112,10 +113,13 @@ def ls(
 ) -> None:
     """List or count the attempts in the store."""
     from recoup.report.store import print_counts, print_listing, write_listing
+    from recoup.report.text import warn
     from recoup.store.store import Store
 
     with Store.open(store) as opened, opened.snapshot() as now:
-        if keys := [key.strip() for given in by or () for key in given.split(",") if key.strip()]:
+        keys = [key.strip() for given in by or () for key in given.split(",") if key.strip()]
+        warn(now.unknown_names(where, keys))
+        if keys:
             counts = now.counts(keys, where)
             if as_json:
                 rows = [dict(zip(keys, k, strict=True)) | {"count": n} for k, n in counts.items()]
@@ -173,3 +177,25 @@ def rebuild(store: options.StoreOption = None, as_json: options.JsonOption = Fal
         options.print_json({"attempts": count})
     else:
         typer.echo(f"Rebuilt the state of {counted(count, 'attempt')} from the ledger.")
+
+
+@filtered
+def extract(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    *,
+    where: "Filter",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Copy attempts' raw files out of the store, byte for byte, under their own names."""
+    from recoup.report.text import counted, printable
+    from recoup.store.extract import extract
+    from recoup.store.store import Store
+
+    with Store.open(store) as opened:
+        written = extract(opened, folder, narrowed(opened, where))
+    if as_json:
+        options.print_json({"path": str(folder), "datasets": written})
+    else:
+        for name, files in written.items():
+            typer.echo(f"Wrote {counted(len(files), 'file')} to {printable(folder / name)}.")

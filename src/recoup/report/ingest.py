@@ -9,8 +9,10 @@ from rich.text import Text
 
 from recoup.curate.gating import Change
 from recoup.curate.ingest import IngestReport
+from recoup.curate.regate import Regated
+from recoup.model.vocabulary import Severity
 from recoup.report.check import print_check
-from recoup.report.text import console, counted, in_bytes, name_ranges, print_rows, printable
+from recoup.report.text import console, counted, in_bytes, name_ranges, print_rows, warn
 
 
 def print_ingest(done: IngestReport, *, verbose: bool = False, html: Path | None = None) -> None:
@@ -41,9 +43,25 @@ def print_ingest(done: IngestReport, *, verbose: bool = False, html: Path | None
         [(_episodes(names, verbose), reason) for reason, names in reasons.items()],
     )
     _print_changes(screen, stored.changes, verbose)
-    for warning in stored.warnings:
-        console(stderr=True).print(f"Warning: {printable(warning)}", soft_wrap=True)
+    warn(stored.warnings)
     screen.print(Text.assemble("\nNext: ", ("recoup ls", "cyan"), ", ", ("recoup review", "cyan")))
+
+
+def print_regated(done: Regated, *, verbose: bool = False) -> None:
+    """Print how the new results differ from those before."""
+    screen = console()
+    screen.print(
+        f"Gated {counted(done.checked, 'recording')} again: {len(done.regated):,} with new "
+        f"results, {len(done.changes):,} changed."
+    )
+    _print_changes(screen, done.changes, verbose)
+    said = [f for f in done.findings if verbose or f.severity is not Severity.INFO]
+    print_rows(screen, "Whole dataset", [(f.severity.value, f.code, f.message) for f in said])
+    skipped = list(done.skipped.items())
+    print_rows(screen, f"Skipped {len(skipped):,}", skipped if verbose else skipped[:10])
+    if done.dry_run:
+        screen.print("\nThis was a dry run: nothing was saved.")
+    warn(done.warnings)
 
 
 def _print_changes(screen: Console, changes: Sequence[Change], verbose: bool) -> None:

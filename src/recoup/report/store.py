@@ -7,7 +7,8 @@ from typing import Any
 from rich.text import Text
 
 from recoup.model.vocabulary import Severity
-from recoup.report.text import STYLES, console, counted, in_bytes, print_rows, printable
+from recoup.report.text import STYLES, console, counted, in_bytes, print_rows, printable, warn
+from recoup.store.label_checks import one_off_warning
 from recoup.store.record import Record, Status
 from recoup.store.verify import Verification
 
@@ -81,6 +82,14 @@ def print_verification(found: Verification) -> None:
         screen.print(Text.assemble(("note     ", "cyan"), note), soft_wrap=True)
     verdict = "All is intact." if found.ok else f"{counted(len(found.problems), 'problem')}."
     screen.print(Text(verdict, "bold green" if found.ok else "bold red"))
+
+
+def print_vocabulary(modes: Mapping[str, int], reason_codes: Sequence[str]) -> None:
+    """Print each failure mode with its number of attempts, then the reason codes."""
+    screen = console()
+    print_rows(screen, "Failure modes", [(mode, f"{count:,}") for mode, count in modes.items()])
+    print_rows(screen, "Reason codes", [(code,) for code in reason_codes])
+    warn(filter(None, [one_off_warning(modes)]))
 
 
 def short_id(id: str) -> str:

@@ -26,6 +26,12 @@ def printable(text: object) -> str:
     return _CONTROL.sub("\ufffd", " ".join(str(text).split()))
 
 
+def warn(warnings: Iterable[str]) -> None:
+    """Print each warning on stderr."""
+    for warning in warnings:
+        console(stderr=True).print(f"Warning: {printable(warning)}", soft_wrap=True)
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """`1 episode`, `2 episodes`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

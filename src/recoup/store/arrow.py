@@ -8,7 +8,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from recoup.store.queries import COLUMNS, Condition
+from recoup.store.queries import COLUMNS, Condition, names_of
 from recoup.store.schema import attempts, facets
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
@@ -63,14 +63,3 @@ def _keys(connection: Connection, kind: str, keys: Keys) -> Sequence[str]:
     if keys is True:
         return names_of(connection, kind)
     return [keys] if isinstance(keys, str) else keys or ()
-
-
-def names_of(connection: Connection, kind: str) -> list[str]:
-    """The names that facets of one kind have, found with one index seek each."""
-    first = sa.select(sa.func.min(facets.c.name)).where(facets.c.kind == kind)
-    names: list[str] = []
-    while (
-        name := connection.scalar(first.where(facets.c.name > names[-1]) if names else first)
-    ) is not None:
-        names.append(name)
-    return names

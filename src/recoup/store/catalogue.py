@@ -143,10 +143,13 @@ class Catalogue:
 
     def names(self, kind: str) -> list[str]:
         """The `metadata` keys, `measure` names, `finding` codes or `author`s that are in use."""
-        from recoup.store.arrow import names_of
-
         with self.reading() as connection:
-            return names_of(connection, kind)
+            return queries.names_of(connection, kind)
+
+    def unknown_names(self, where: Filter, keys: Iterable[str] = ()) -> list[str]:
+        """A message for each dataset or key, in a filter or in `keys`, that no attempt has."""
+        with self.reading() as connection:
+            return lookup.unknown_names(connection, where, keys)
 
     def datasets(self) -> list[DatasetInfo]:
         """The datasets, each with the number of attempts that were last seen in it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from recoup.checking.judge import judge
 from recoup.checking.result import ContractStamp, EpisodeResult
+from recoup.gates.catalogue import gates_for
 from recoup.model.contract import Contract
 from recoup.model.episode import Source
 from recoup.model.label import IntervalKind, Label
@@ -66,7 +67,7 @@ def make_record(history: History, whole: History, contract: Contract) -> Record:
     if history.declared:
         labels = (*inherited_labels(whole.labels, tuple(history.declared["span_s"])), *labels)
     overrules = tuple((whole.overrules | history.overrules).values())
-    judged = judge(result, contract, labels=labels, overrules=overrules)
+    judged = _still_shared(judge(result, contract, labels=labels, overrules=overrules), contract)
     gating, place = whole.gating, whole.place
     fields = {
         "dataset": place.dataset if place else "",
@@ -112,6 +113,16 @@ def _measured(history: History, whole: History) -> EpisodeResult:
         "retry_of": retry_of,
     }
     return result.model_copy(update=changes)
+
+
+def _still_shared(judged: EpisodeResult, contract: Contract) -> EpisodeResult:
+    """Drop what held for the whole dataset, such as `label.missing`, once it is put right here."""
+    reviewed = {code for gate in gates_for(contract).semantic for code in gate.codes}
+    if reviewed.isdisjoint(judged.shared):
+        return judged
+    found = {f.code for f in judge(judged.model_copy(update={"shared": ()}), contract).findings}
+    shared = tuple(code for code in judged.shared if code in found or code not in reviewed)
+    return judged.model_copy(update={"shared": shared})
 
 
 def _status(history: History, whole: History) -> Status:

@@ -46,9 +46,9 @@ def label_problems(record: Record, label: Label, vocabulary: Vocabulary) -> list
     ]
 
 
-def one_off_warning(uses: Mapping[str | None, int]) -> str | None:
+def one_off_warning(uses: Mapping[str, int]) -> str | None:
     """A warning if the project's own modes are mostly too rare to count or learn from."""
-    once = sorted(mode for mode, count in uses.items() if mode and count == 1 and mode not in MODES)
+    once = sorted(mode for mode, count in uses.items() if count == 1 and mode not in MODES)
     if len(once) < ONE_OFF_MODES:
         return None
     return (

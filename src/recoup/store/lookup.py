@@ -1,13 +1,15 @@
 """From what a person types to an attempt's id."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from recoup.model.errors import StoreError, suggest
+from recoup.store.filter import Filter
 from recoup.store.projection import storable
-from recoup.store.queries import as_number, in_dataset
+from recoup.store.queries import GROUPS, NUMBERS, as_number, in_dataset, names_of
 from recoup.store.schema import attempts, places
 
 SHORTEST_PREFIX = 4
@@ -41,6 +43,25 @@ def find_episode(connection: Connection, name: str, dataset: str | None) -> str:
     if found := _episode(connection, name, dataset):
         return found
     raise _no_such(connection, name, dataset)
+
+
+def unknown_names(connection: Connection, where: Filter, keys: Iterable[str] = ()) -> list[str]:
+    """What a filter, or keys to group by, name that the store has never seen: likely slips."""
+    said, keys = [], [key for key in keys if key not in GROUPS]
+    for clause in where.clauses():
+        said += [text for other in clause.exclude for text in unknown_names(connection, other)]
+        keys += [*clause.metadata, *(name for name in clause.measures if name not in NUMBERS)]
+        for dataset in clause.dataset:
+            try:
+                _check_dataset(connection, dataset)
+            except StoreError as error:
+                said.append(str(error))
+    known = [n for kind in ("metadata", "measure") for n in names_of(connection, kind) if keys]
+    return said + [
+        f"No attempt has '{key}'. {suggest(key, [*known, *GROUPS])}"
+        for key in keys
+        if key not in known
+    ]
 
 
 def _by_prefix(connection: Connection, prefix: str) -> str | None:

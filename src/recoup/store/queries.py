@@ -19,6 +19,9 @@ Condition = sa.ColumnElement[bool]
 COLUMNS = {c.name: c for c in attempts.columns if c.name not in ("seq", "changed")}
 """What can be listed, grouped and ordered by, besides metadata."""
 
+GROUPS = (*COLUMNS, "day", "route", "finding")
+NUMBERS = ("steps", "duration_s", "onset_s")
+
 _ANY_OF = ("id", "task", "outcome", "cause", "mode", "quality", "verdict", "behaviour")
 _PRESENT = {
     "has_onset": "onset_s",
@@ -26,7 +29,6 @@ _PRESENT = {
     "retry": "retry_of",
     "derived": "derived_from",
 }
-_NUMBERS = ("steps", "duration_s", "onset_s")
 _BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
 
 
@@ -76,6 +78,17 @@ def grouped(by: Sequence[str], where: Filter | None) -> sa.Select[Any]:
         keys.append(key)
     count = sa.func.count(attempts.c.seq.distinct()) if "finding" in by else sa.func.count()
     return sa.select(*keys, count).select_from(source).where(selected(where)).group_by(*keys)
+
+
+def names_of(connection: sa.Connection, kind: str) -> list[str]:
+    """The names that facets of one kind have, found with one index seek each."""
+    first = sa.select(sa.func.min(facets.c.name)).where(facets.c.kind == kind)
+    names: list[str] = []
+    while (
+        name := connection.scalar(first.where(facets.c.name > names[-1]) if names else first)
+    ) is not None:
+        names.append(name)
+    return names
 
 
 def _matching(where: Filter) -> Condition:
@@ -131,7 +144,7 @@ def _on_facets(where: Filter) -> Iterator[Condition]:
         same = among(facets.c.text, [as_text(value) for value in values])
         yield _has(["metadata", "item"], facets.c.name == storable(key), same)
     for name, bounds in where.measures.items():
-        if name in _NUMBERS:
+        if name in NUMBERS:
             yield _within(attempts.c[name], bounds)
         else:
             inside = _within(facets.c.number, bounds)

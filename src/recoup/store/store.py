@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Self
@@ -12,13 +12,15 @@ from sqlalchemy import Connection
 
 import recoup
 from recoup.checking.result import Overrule
-from recoup.model.errors import StoreError
+from recoup.model.errors import StoreError, UsageError
 from recoup.model.label import Label
 from recoup.model.resolution import Rule
+from recoup.runtime.author import default_author
 from recoup.runtime.files import LEDGER_NAME, PathLike
 from recoup.store import projection
 from recoup.store.catalogue import Catalogue, Reference
 from recoup.store.database import Database, put_setting, setting
+from recoup.store.filter import Filter
 from recoup.store.record import Record
 from recoup.store.snapshot import Snapshot
 from recoup.store.transaction import Transaction
@@ -88,8 +90,8 @@ class Store(Catalogue):
             yield Snapshot(connection, self.vault, position, rule)
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
-        """A turn to write. It is on disk when the block ends, and undone if the block raises."""
+    def transaction(self, *, dry_run: bool = False) -> Iterator[Transaction]:
+        """A turn to write: on disk when the block ends, unless that raises or is a `dry_run`."""
         if self._writer == threading.get_ident():
             raise StoreError(
                 "This thread already has a transaction open.", "Make the change through that one."
@@ -100,6 +102,8 @@ class Store(Catalogue):
                 transaction = Transaction(connection, self.vault, self.origin)
                 yield transaction
                 transaction.flush()
+                if dry_run:
+                    connection.rollback()
             finally:
                 self._writer = None
 
@@ -109,16 +113,40 @@ class Store(Catalogue):
             return transaction.add_labels(labels)
 
     def set_metadata(
-        self, attempts: Iterable[Reference], values: Mapping[str, JsonValue], *, author: str = ""
+        self,
+        attempts: Filter | Iterable[Reference],
+        values: Mapping[str, JsonValue],
+        *,
+        author: str | None = None,
     ) -> int:
         """Set metadata (None removes a key), and return how many attempts changed."""
         with self.transaction() as transaction:
-            return transaction.set_metadata(attempts, values, author=author)
+            return transaction.set_metadata(attempts, values, author=author or default_author())
 
-    def overrule(self, attempt: Reference, overrule: Overrule) -> Record:
-        """Decide that findings with a code do not count for an attempt."""
+    def overrule(
+        self,
+        attempts: Filter | Iterable[Reference],
+        code: str,
+        *,
+        reason: str,
+        stream: str | None = None,
+        author: str | None = None,
+        undo: bool = False,
+    ) -> list[Record]:
+        """Decide that findings with a code do not count for these attempts, or `undo` that."""
+        if not reason.strip():
+            raise UsageError("An overrule needs a reason.", "Say why the gate is wrong here.")
+        said = Overrule(code=code, stream=stream, author=author or default_author(), reason=reason)
         with self.transaction() as transaction:
-            return transaction.overrule(attempt, overrule)
+            ids = list(dict.fromkeys(transaction.find_all(attempts)))
+            for id in ids:
+                (transaction.reinstate if undo else transaction.overrule)(id, said)
+            return list(transaction.by_id(ids))
+
+    def declare(self, *, modes: Sequence[str] = (), reason_codes: Sequence[str] = ()) -> None:
+        """Add failure modes and reason codes to the words that labels may use."""
+        with self.transaction() as transaction:
+            transaction.declare(modes=modes, reason_codes=reason_codes)
 
     def rebuild(self, progress: Callable[[int, int], None] | None = None) -> int:
         """Make the state tables again from the ledger, and return the number of attempts."""

@@ -93,7 +93,7 @@ class Transaction(Catalogue):
     def add_labels(self, labels: Iterable[tuple[Reference, Label]]) -> list[str]:
         """Check and add labels, and return any warnings. Intervals of kind `attempt` split."""
         given = list(labels)
-        ids = self._find_all(attempt for attempt, _ in given)
+        ids = self.find_all(attempt for attempt, _ in given)
         records = {record.id: record for record in self.by_id(set(ids))}
         vocabularies: dict[object, Vocabulary] = {}
         problems = []
@@ -111,7 +111,7 @@ class Transaction(Catalogue):
             self._add_label(records[id], label)
         if not any(label.mode for _, label in given):
             return []
-        uses = {mode: count for (mode,), count in self.counts("mode").items()}
+        uses = {mode: count for (mode,), count in self.counts("mode").items() if mode}
         return list(filter(None, [one_off_warning(uses)]))
 
     def _add_label(self, record: Record, label: Label) -> None:
@@ -122,12 +122,16 @@ class Transaction(Catalogue):
             self.split(record, [(i.start_s, i.end_s) for i in marked], author=label.author)
 
     def set_metadata(
-        self, attempts: Iterable[Reference], values: Mapping[str, JsonValue], *, author: str = ""
+        self,
+        attempts: Filter | Iterable[Reference],
+        values: Mapping[str, JsonValue],
+        *,
+        author: str = "",
     ) -> int:
         """Set metadata (None removes a key; `task` sets the task). Returns how many changed."""
         check_metadata(values)
         changed = 0
-        for record in list(self.by_id(dict.fromkeys(self._find_all(attempts)))):
+        for record in list(self.by_id(dict.fromkeys(self.find_all(attempts)))):
             now = {**record.metadata, "task": record.task}
             if new := {
                 k: v for k, v in values.items() if ledger.encode(now.get(k)) != ledger.encode(v)
@@ -136,11 +140,9 @@ class Transaction(Catalogue):
                 changed += 1
         return changed
 
-    def overrule(self, attempt: Reference, overrule: Overrule) -> Record:
-        """Decide that findings with a code do not count for this attempt."""
+    def overrule(self, attempt: Reference, overrule: Overrule) -> None:
+        """Decide that findings with a code (on one stream, if given) do not count here."""
         record = self.get(attempt)
-        if not (overrule.reason.strip() and overrule.author.strip()):
-            raise UsageError("An overrule needs a reason and an author.", "Give both.")
         found = [f for f in record.findings if f.code == overrule.code]
         if not found:
             codes = {finding.code for finding in record.findings}
@@ -155,9 +157,8 @@ class Transaction(Catalogue):
             )
         if overrule not in record.overrules:
             self.note(Kind.OVERRULED, record.id, overrule.model_dump(mode="json"))
-        return self.get(record)
 
-    def reinstate(self, attempt: Reference, overrule: Overrule) -> Record:
+    def reinstate(self, attempt: Reference, overrule: Overrule) -> None:
         """Withdraw the overrules of a code (on one stream, if given), for the reason given."""
         record = self.get(attempt)
         held = self.histories([record.id])[record.id].overrules
@@ -169,7 +170,6 @@ class Transaction(Catalogue):
             )
         for stream in undone:
             self.note(Kind.REINSTATED, record.id, overrule.model_dump() | {"stream": stream})
-        return self.get(record)
 
     def declare(self, *, modes: Sequence[str] = (), reason_codes: Sequence[str] = ()) -> None:
         """Add failure modes and reason codes to the vocabulary of the whole store."""
@@ -216,7 +216,7 @@ class Transaction(Catalogue):
         """Decide what attempts are kept for. Returns how many decisions changed."""
         if (purpose := Purpose(purpose)) is Purpose.DISCARD and not reason.strip():
             raise UsageError("Discarding needs a reason.", "Say why these files may be removed.")
-        records = self.by_id(dict.fromkeys(self._find_all(attempts)))
+        records = self.by_id(dict.fromkeys(self.find_all(attempts)))
         changed = [record.id for record in records if record.retention is not purpose]
         for id in changed:
             self.note(Kind.RETAINED, id, {"purpose": purpose, "author": author, "reason": reason})
@@ -224,7 +224,7 @@ class Transaction(Catalogue):
 
     def pin(self, holder: str, attempts: Iterable[Reference]) -> None:
         """Keep every file of these attempts for as long as `holder` (a release, say) needs them."""
-        ids, pins = set(self._find_all(attempts)), schema.pins
+        ids, pins = set(self.find_all(attempts)), schema.pins
         if gone := self.ids(Filter(id=tuple(ids), reclaimed=True), limit=1) if ids else []:
             raise StoreError(
                 f"The files of attempt {gone[0]} were reclaimed, so it cannot be pinned.",
@@ -278,8 +278,11 @@ class Transaction(Catalogue):
         self.add_labels([(id, label)])
         self.note(Kind.CLOSED, id, {})
 
-    def _find_all(self, given: Iterable[Reference]) -> list[str]:
-        listed = [given] if isinstance(given, str | Record) else list(given)
+    def find_all(self, given: Filter | Iterable[Reference]) -> list[str]:
+        """The id of each attempt given, or of each that matches a filter."""
+        if isinstance(given, Filter):
+            return self.ids(given)
+        listed = [given] if isinstance(given, Reference) else list(given)
         self.flush()
         exact = set[str]()
         for batch in batches(projection.storable(x) for x in listed if isinstance(x, str)):

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pydantic import JsonValue
 
@@ -67,12 +67,17 @@ def make_view(targets: Mapping[str, Path], objects: Path) -> View:
     return View(folder, (objects, *sorted(outside)))
 
 
+def inside(folder: Path, path: str) -> Path:
+    """A path from the ledger under a folder, which it may not lead out of."""
+    if (written := Path(path)).anchor or ".." in written.parts:
+        raise StoreError(f"The ledger has the path '{path}'.", "Run `recoup verify`.")
+    return folder / path
+
+
 def _link_all(targets: Mapping[str, Path], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for path, target in targets.items():
-        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
-            raise StoreError(f"The ledger has the path '{path}'.", "Run `recoup verify`.")
-        link = folder / path
+        link = inside(folder, path)
         link.parent.mkdir(parents=True, exist_ok=True)
         try:
             link.symlink_to(target)

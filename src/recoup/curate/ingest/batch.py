@@ -147,6 +147,13 @@ class Batch:
             self._write_step(transaction, step, layout)
             self._count(tally, step)
         tally.changes += changes(before, transaction.by_id(regated))
+        if not self._run.report.contract:
+            tally.warnings += {
+                f"Attempts that were gated under the contract '{stamp.name}' have now been gated "
+                "under none. To go back, ingest again with --contract."
+                for record in before
+                if (stamp := record.contract) and stamp.name
+            }
         return tally
 
     def _enter_layout(self, transaction: Transaction) -> str:

@@ -96,6 +96,7 @@ def ingest(
             checks.append(intake.keep(tally, progress))
         assert isinstance(store, Store)
         tally.store, tally.position = str(store.path), store.position
+    tally.warnings = list(dict.fromkeys(tally.warnings))
     return combine(checks, tally)
 
 
