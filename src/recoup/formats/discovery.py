@@ -24,6 +24,7 @@ ENTRY_POINT_GROUP = "recoup.readers"
 _BUILT_IN = (
     "recoup.formats.lerobot.reader:LeRobotReader",
     "recoup.formats.oopsie.reader:OopsieReader",
+    "recoup.formats.recording.reader:RecordingReader",
     "recoup.formats.bags.reader:BagReader",
     "recoup.formats.droid:DroidReader",
     "recoup.formats.robomimic:RobomimicReader",

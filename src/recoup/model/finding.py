@@ -19,6 +19,7 @@ READER_CODES = {
     "stream.missing": "Stream missing",
     "stream.unreadable": "Stream unreadable",
     "stream.truncated": "Recording cut short",
+    "stream.dropped": "Samples dropped by the recorder",
     "stream.checksum": "Checksum mismatch",
     "stream.shape": "Stream of the wrong shape",
     "stream.unavailable": "Field never filled",

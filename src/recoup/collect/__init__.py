@@ -1,0 +1,1 @@
+"""Collection: campaigns, preflight, the recorder and live health."""

@@ -1,0 +1,59 @@
+"""Keeping finished episodes, such as simulated rollouts, as attempts."""
+
+import secrets
+from collections.abc import Iterable
+
+from recoup.checking.contracts import load_contract
+from recoup.collect.spool import Spool, check_name, recover
+from recoup.formats.recording.layout import RECORDING_SCHEMA, Opening
+from recoup.formats.recording.writer import write_recording
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode
+from recoup.model.errors import UsageError
+from recoup.runtime.files import PathLike
+from recoup.store.store import Store
+
+
+def new_id() -> str:
+    """An attempt id, for an episode that a retry in the same batch must name."""
+    return secrets.token_hex(8)
+
+
+def keep_episodes(
+    store: Store,
+    episodes: Iterable[Episode],
+    *,
+    name: str = "rollouts",
+    contract: Contract | PathLike | None = None,
+) -> list[str]:
+    """Write episodes as recordings, check them together as the dataset `name`, and keep them.
+
+    Returns their ids in order. An episode without an id gets a new one.
+    """
+    settings = load_contract(contract).model_dump(mode="json", by_alias=True, exclude_unset=True)
+    check_name(name, "dataset")
+    recover(store)
+    ids: dict[str, None] = {}
+    (spool := Spool(store)).claim()
+    try:
+        for number, episode in enumerate(episodes):
+            if (id := episode.id or new_id()) in ids:
+                raise UsageError(f"Two episodes have the id '{id}'.", "Give each its own, or none.")
+            opening = Opening(
+                schema_version=RECORDING_SCHEMA,
+                id=id,
+                retry_of=episode.retry_of,
+                derived_from=episode.derived_from,
+                task=episode.task,
+                metadata=dict(episode.metadata),
+                dataset=name,
+                contract=settings,
+            )
+            write_recording(spool.folder / f"{spool.run}-{number:06}.part", episode, opening)
+            ids[id] = None
+        for path in spool.folder.iterdir():
+            path.rename(path.with_suffix(".mcap"))
+        spool.take_in()
+    finally:
+        spool.release()
+    return list(ids)

@@ -1,0 +1,195 @@
+"""Recordings on their way into the store, and what is done with those that a crash leaves.
+
+Each run of a recorder has a folder under `spool/runs/` and a lock that dies with its process. A
+recording is `ID.live` until its attempt is closed in the ledger, and then `ID.mcap` until the
+store has checked and kept it. Every step can be repeated, so a crash may come anywhere.
+"""
+
+import contextlib
+import logging
+import re
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from recoup.collect.timeline import marked
+from recoup.curate.ingest import ingest
+from recoup.formats.recording.contents import Contents, read_opening
+from recoup.formats.recording.layout import FORMAT, Ending
+from recoup.formats.recording.writer import RecordingWriter
+from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import RecoupError, UsageError
+from recoup.model.finding import Finding
+from recoup.model.label import Label
+from recoup.model.stream import NS
+from recoup.model.vocabulary import LabelSource, Outcome, Severity
+from recoup.store.filter import Filter
+from recoup.store.record import Status
+from recoup.store.store import Store
+
+RUN_KEY = "recorder_run"
+"""The metadata that says which run opened an attempt."""
+
+_CUT_OFF = Label(
+    author="recorder",
+    source=LabelSource.IMPORT,
+    outcome=Outcome.INCOMPLETE,
+    note="The recorder stopped before the attempt was closed.",
+)
+
+log = logging.getLogger("recoup.recorder")
+
+
+def check_name(name: str, what: str) -> str:
+    """`name`, if it can be a folder's on any system."""
+    if not re.fullmatch(r"\w([\w .-]{0,78}\w)?", name):
+        raise UsageError(
+            f"{name[:40]!r} cannot be the name of a {what}.",
+            "Use up to 80 letters, digits, spaces, dots and hyphens.",
+        )
+    return name
+
+
+class Spool:
+    """The folder of one run."""
+
+    def __init__(self, store: Store, run: str | None = None) -> None:
+        self.store = store
+        self.run = run or secrets.token_hex(6)
+        self.folder = store.path / "spool" / "runs" / self.run
+        self._lock = FileLock(self.folder.with_suffix(".lock"), thread_local=False)
+
+    def claim(self) -> bool:
+        """Become the run's owner, unless it has a living one."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            return False
+        self.folder.mkdir(exist_ok=True)
+        return True
+
+    def release(self) -> None:
+        """Let go. Any recording that is still here waits for the next start."""
+        with contextlib.suppress(OSError):
+            if not any(self.folder.glob("*.live")) and not any(self.folder.glob("*.mcap")):
+                shutil.rmtree(self.folder)
+                Path(self._lock.lock_file).unlink()
+        self._lock.release()
+
+    def live(self, id: str) -> Path:
+        """Where an open attempt is recorded."""
+        return self.folder / f"{id}.live"
+
+    def close(self, id: str, labels: Sequence[Label], *, recorded: bool) -> None:
+        """Close an attempt in the ledger, and queue its recording if it has any samples."""
+        with self.store.transaction() as transaction:
+            history = transaction.histories([id]).get(id)
+            if history and history.opened is not None and not history.closed:
+                # The ledger learns the contract, and so its modes, only with the recording.
+                if modes := [label.mode for label in labels if label.mode]:
+                    transaction.declare(modes=modes)
+                transaction.close_attempt(id, labels[0])
+        if recorded:
+            self.live(id).replace(self.folder / f"{id}.mcap")
+        else:
+            self.live(id).unlink(missing_ok=True)
+
+    def salvage(self) -> list[str]:
+        """Close each attempt that this run left open, with all that can be read of it."""
+        left_open = self.store.ids(Filter(status=(Status.OPEN,), metadata={RUN_KEY: (self.run,)}))
+        ids = list(dict.fromkeys([*left_open, *(path.stem for path in self.folder.glob("*.live"))]))
+        for id in ids:
+            episode = _repair(self.live(id))
+            labels = episode.labels if episode else (_CUT_OFF,)
+            self.close(id, labels, recorded=bool(episode and episode.streams))
+        return ids
+
+    def take_in(self) -> None:
+        """Check and keep the recordings of closed attempts."""
+        groups: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        for path in sorted(self.folder.glob("*.mcap")):
+            opening = read_opening(path)
+            contract = Contract.model_validate(opening.contract)
+            groups[opening.dataset, contract.model_dump_json(exclude_unset=True)].append(path)
+        for (dataset, contract_json), paths in groups.items():
+            self._ingest(dataset, Contract.model_validate_json(contract_json), paths)
+
+    def _ingest(self, dataset: str, contract: Contract, paths: Sequence[Path]) -> None:
+        """All runs bring a dataset's recordings through one folder, which makes it one dataset."""
+        stage = self.store.path / "spool" / "datasets" / check_name(dataset, "dataset")
+        stage.mkdir(parents=True, exist_ok=True)
+        with FileLock(stage.with_name(f".{dataset}.lock")):
+            if not (paths := [path for path in paths if path.exists()]):
+                return
+            _empty(stage)
+            try:
+                for path in paths:
+                    try:
+                        (stage / path.name).hardlink_to(path)
+                    except OSError:
+                        shutil.copyfile(path, stage / path.name)
+                ingest(self.store, stage, contract=contract, workers=1)
+                for path in paths:
+                    path.unlink()
+            finally:
+                _empty(stage)
+
+
+def recover(store: Store) -> list[str]:
+    """Finish the work of runs that died, and return the attempts that they had left open."""
+    salvaged = []
+    for folder in sorted((store.path / "spool" / "runs").glob("*/")):
+        if not (spool := Spool(store, folder.name)).claim():
+            continue
+        try:
+            salvaged += spool.salvage()
+            spool.take_in()
+        except (RecoupError, OSError) as error:
+            log.warning("The recordings in %s stay there until the next start: %s", folder, error)
+        finally:
+            spool.release()
+    return salvaged
+
+
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        path.unlink()
+
+
+def _repair(path: Path) -> Episode | None:
+    """Make a recording whole again, with an ending and an index, so that any viewer opens it."""
+    found = Contents.read(path)
+    if found.opening is None:
+        return None
+    source = Source(str(path.parent), path.name, FORMAT)
+    episode = found.episode(source)
+    if found.ending and not found.losses:
+        return episode
+    end_ns = episode.start_ns + round(episode.duration_s * NS)
+    cut_short = Finding(
+        code="stream.truncated",
+        severity=Severity.FAIL,
+        start_s=episode.duration_s,
+        repair="trim",
+        message=f"The recorder stopped before the end; {episode.duration_s:.2f} s were salvaged.",
+    )
+    label = _CUT_OFF.model_copy(update=marked(found.events, episode.start_ns, end_ns))
+    repaired, declared = path.with_suffix(".repaired"), set[str]()
+    with contextlib.closing(RecordingWriter(repaired, found.opening)) as writer:
+        for event in found.events:
+            writer.add_event(event)
+        for track, message in Contents(path).walk():
+            if track.name not in declared:
+                writer.declare(track)
+                declared.add(track.name)
+            writer.add(message.log_ns, message.publish_ns, track.name, bytes(message.data))
+        writer.finish(found.ending or Ending(labels=(label,), findings=(cut_short,)))
+        writer.sync()
+    repaired.replace(path)
+    return Contents.read(path).episode(source)

@@ -1,0 +1,1 @@
+"""recoup's own recordings: one MCAP file for each attempt."""

@@ -1,0 +1,104 @@
+"""Pictures on their way into a recording and out of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from recoup.formats.bags.container import DamagedError
+from recoup.formats.bags.mcap_file import McapFile
+from recoup.formats.bags.pictures import Shot, decode_shot
+from recoup.formats.recording.layout import Track, unpack_picture
+from recoup.formats.video import DecodedFrames
+from recoup.model.errors import FrameError
+from recoup.model.limits import MAX_FRAME_PIXELS
+
+# Without look-ahead or B-frames, each picture gives its packet at once, as viewers require.
+_H264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "20", "g": "15"}
+_RESTORE = "Restore the file from a backup, or record the attempt again."
+
+
+class Encoder:
+    """Compresses one camera: colour as H.264, and 16-bit depth without loss as PNG."""
+
+    def __init__(self, track: Track) -> None:
+        height, width = track.shape
+        codec: Any = av.CodecContext.create("libx264" if track.kind == "video" else "png", "w")
+        codec.height, codec.width, codec.thread_count = height, width, 1
+        codec.framerate = Fraction(max(1, round(track.rate_hz or 30)))
+        codec.time_base = 1 / codec.framerate
+        if track.kind == "video":
+            codec.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+            codec.options = dict(_H264)
+        else:
+            codec.pix_fmt, codec.options = "gray16be", {"compression_level": "1", "pred": "sub"}
+        self._codec, self._reformatter, self._count = codec, VideoReformatter(), 0
+
+    def encode(self, picture: NDArray[Any], layout: str = "rgb24") -> bytes:
+        """The packet for a contiguous picture. `layout` is FFmpeg's name for its pixels."""
+        given = av.VideoFrame.from_numpy_buffer(picture, format=layout)
+        frame = self._reformatter.reformat(given, format=self._codec.pix_fmt)
+        frame.pts, self._count = self._count, self._count + 1
+        return b"".join(map(bytes, self._codec.encode(frame)))
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedFrames(DecodedFrames):
+    """Each row of `places` is a picture: its block, its position there, and if it is a keyframe."""
+
+    path: Path
+    track: Track
+    places: NDArray[np.int64]
+    digest: str
+
+    def count(self) -> int:
+        """See `Frames.count`."""
+        return len(self.places)
+
+    def fingerprint(self) -> str:
+        """See `Frames.fingerprint`."""
+        return self.digest
+
+    def decode(self, start: int = 0, stop: int | None = None) -> Iterator[av.VideoFrame]:
+        """See `DecodedFrames.decode`."""
+        wanted, done = range(self.count())[start:stop], 0
+        try:
+            for frame in self._frames(wanted) if wanted else ():
+                yield frame
+                done += 1
+        except (av.FFmpegError, DamagedError, OSError, IndexError) as error:
+            raise FrameError(
+                f"Frame {start + done} of {self.track.name} cannot be decoded.", _RESTORE
+            ) from error
+
+    def _frames(self, wanted: range) -> Iterator[av.VideoFrame]:
+        if self.track.kind == "depth":
+            yield from (decode_shot(Shot("image", png), depth=True) for png in self._read(wanted))
+            return
+        first = int(np.flatnonzero(self.places[: wanted.start + 1, 2])[-1])
+        codec: Any = av.CodecContext.create("h264", "r")
+        codec.thread_count, codec.options = 1, {"max_pixels": str(MAX_FRAME_PIXELS)}
+        for number, data in enumerate(self._read(range(first, wanted.stop)), first):
+            # A packet of its own memory, since decoders read a little past the end.
+            packet = av.Packet(len(data))
+            packet.update(data)
+            frame = codec.decode(packet)[0]
+            if number >= wanted.start:
+                yield frame
+
+    def _read(self, rows: range) -> Iterator[memoryview]:
+        file = McapFile(self.path)
+        try:
+            places = self.places[rows.start : rows.stop].tolist()
+            for address, in_block in groupby(places, key=lambda place: place[0]):
+                messages = file.block(address)
+                yield from (unpack_picture(messages[at].data) for _, at, _ in in_block)
+        finally:
+            file.close()
