@@ -35,7 +35,7 @@ def register(app: typer.Typer) -> None:
 
 def label(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or episode numbers.")
+        list[str] | None, typer.Argument(metavar="ID", help="Ids or episode numbers.")
     ] = None,
     outcome: Annotated[
         str | None, _option("--outcome", "O", "success, failure, partial...")
@@ -120,6 +120,7 @@ def label(
 ) -> None:
     """Say how attempts ended, one by one or from a sheet. Earlier labels are kept."""
     from recoup.curate.sheets import typed
+    from recoup.store.metadata import parse_assignments
 
     words = {"outcome": outcome, "cause": cause, "mode": mode, "quality": quality, "onset_s": onset}
     spans = {"reason": reason, "phase": phase, "recovery": recovery, "": interval}
@@ -131,7 +132,7 @@ def label(
         "defect": defect,
         "note": note,
         "accept": accept or None,
-        "metadata": typed.metadata(metadata or ()),
+        "metadata": parse_assignments(metadata or ()),
     }
     said = {name: value for name, value in said.items() if value not in (None, (), [], {})}
     reading: dict[str, Any] = {"match": match, "episode_offset": offset, "worksheet": worksheet}

@@ -16,6 +16,8 @@ def print_diagnosis(found: Diagnosis) -> None:
     screen, overall = console(), found.overall
     size = f"{counted(overall.attempts, 'attempt')}, {overall.trials:,} of them fair trials"
     screen.print(Text.assemble((size, "bold"), "  (ranges are 95% intervals)"))
+    if not overall.attempts:
+        screen.print("No attempt matches. `recoup ls` lists what the store holds.")
     rates = {kind: (_name(kind), with_interval(overall.rate(kind))) for kind in Kind}
     print_rows(screen, "", [rates[kind] for kind in TRIALS if overall.trials])
     if found.assumed:
@@ -24,7 +26,8 @@ def print_diagnosis(found: Diagnosis) -> None:
     print_rows(screen, "Counted apart", apart)
     for title, counts in (("mode", overall.modes), ("cause", overall.causes)):
         rows = [(name, with_interval(Rate(n, overall.trials))) for name, n in counts.items()]
-        print_rows(screen, f"Negatives by {title}", rows)
+        if _commonest(counts, 1):
+            print_rows(screen, f"Negatives by {title}", rows)
     for key, groups in found.by.items():
         _print_groups(screen, key, groups)
     if found.advice:
@@ -39,28 +42,19 @@ def print_diagnosis(found: Diagnosis) -> None:
 
 
 def _print_groups(screen: Console, key: str, groups: dict[str | None, Tally]) -> None:
-    assisted = any(tally.kinds[Kind.ASSISTED] for tally in groups.values())
-    apart = any(tally.attempts > tally.trials for tally in groups.values())
-    header = (
-        key,
-        "negatives",
-        *["assisted"] * assisted,
-        *["apart"] * apart,
-        "main modes",
-        "main cause",
-    )
     rows = [
-        (
-            "(not given)" if name is None else name,
-            with_interval(tally.rate(Kind.NEGATIVE)),
-            *[f"{tally.kinds[Kind.ASSISTED]:,}"] * assisted,
-            *[f"{tally.attempts - tally.trials:,}"] * apart,
-            _commonest(tally.modes, 2),
-            _commonest(tally.causes, 1),
-        )
+        {
+            key: "(not given)" if name is None else name,
+            "negatives": with_interval(tally.rate(Kind.NEGATIVE)) if tally.trials else "no trials",
+            "assisted": _if_any(tally.kinds[Kind.ASSISTED]),
+            "counted apart": _if_any(tally.attempts - tally.trials),
+            "main modes": _commonest(tally.modes, 2),
+            "main cause": _commonest(tally.causes, 1),
+        }
         for name, tally in list(groups.items())[:_MOST_GROUPS]
     ]
-    print_rows(screen, f"By {key}", rows, header=header)
+    header = [name for name in rows[0] if any(row[name] for row in rows)] if rows else []
+    print_rows(screen, f"By {key}", [[row[name] for name in header] for row in rows], header=header)
     if (more := len(groups) - _MOST_GROUPS) > 0:
         screen.print(f"  and {more:,} more; --json lists them all.")
 
@@ -68,6 +62,10 @@ def _print_groups(screen: Console, key: str, groups: dict[str | None, Tally]) ->
 def _commonest(counts: dict[str, int], most: int) -> str:
     known = [(name, n) for name, n in counts.items() if name not in ("unknown", "unlabelled")]
     return ", ".join(f"{name} {n:,}" for name, n in known[:most])
+
+
+def _if_any(count: int) -> str:
+    return f"{count:,}" if count else ""
 
 
 def _name(kind: Kind) -> str:

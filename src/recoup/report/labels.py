@@ -9,6 +9,7 @@ from recoup.curate.review.marking import Labelled
 from recoup.curate.sheets.importing import SheetImport
 from recoup.curate.sheets.problems import SheetError
 from recoup.formats.sheets.cells import word_key
+from recoup.report.store import short_id
 from recoup.report.text import console, counted, name_ranges, print_rows, printable, with_interval
 from recoup.store.record import Record
 
@@ -19,8 +20,11 @@ _DETAILS = ("cause", "mode", "onset_s", "recoverable", "recovered", "near_miss",
 def print_labelled(done: Labelled) -> None:
     """Print how each attempt now stands."""
     screen = console()
-    screen.print(f"{'Would add' if done.dry_run else 'Added'} {counted(done.added, 'label')}.")
-    rows = [(r.source.key if r.parent else r.name, r.id, _standing(r)) for r in done.records]
+    if done.added:
+        screen.print(f"{'Would add' if done.dry_run else 'Added'} {counted(done.added, 'label')}.")
+    else:
+        screen.print("It would stand as follows." if done.dry_run else "Saved.")
+    rows = [(r.name, short_id(r.id), _standing(r)) for r in done.records]
     print_rows(screen, "", rows)
     _warn(done.warnings)
 
@@ -88,9 +92,9 @@ def print_agreement(found: Agreement) -> None:
     rows = [
         (
             d.name,
-            d.id,
+            short_id(d.id),
             d.field,
-            "; ".join(f"{who}: {_word(v)}" for who, v in d.said.items()),
+            "; ".join(f"{who}: {_word(v)}" for who, v in sorted(d.said.items())),
             _word(d.resolved),
         )
         for d in found.disagreements[:_MOST_ROWS]
@@ -102,12 +106,18 @@ def print_agreement(found: Agreement) -> None:
 
 def _standing(record: Record) -> str:
     said = record.assessment
-    details = [f"{name} {_word(getattr(said, name))}" for name in _DETAILS if name in said.sources]
+    details = [_detail(name, getattr(said, name)) for name in _DETAILS if name in said.sources]
     details += ["defect"] * record.defect
     details += [counted(len(said.intervals), "interval")] if said.intervals else []
     details += [counted(len(said.interventions), "intervention")] if said.interventions else []
     details += [f"authors differ on {', '.join(said.disputed)}"] if said.disputed else []
     return f"{', '.join([record.outcome, *details])}; routes: {', '.join(record.routes)}"
+
+
+def _detail(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"{'' if value else 'not '}{name.replace('_', ' ')}"
+    return f"onset {value:g} s" if name == "onset_s" else f"{name} {value}"
 
 
 def _columns(columns: dict[str, str]) -> str:

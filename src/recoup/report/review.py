@@ -8,6 +8,7 @@ from rich.text import Text
 from recoup.curate.onset.suggest import Suggestions
 from recoup.curate.review.queue import ReviewQueue
 from recoup.curate.review.rubric import Rubric
+from recoup.report.store import short_id
 from recoup.report.text import console, counted, print_rows, printable
 
 _ON_SCREEN = 20
@@ -16,15 +17,18 @@ _ON_SCREEN = 20
 def print_queue(queue: ReviewQueue, limit: int | None = None, sheet: Path | None = None) -> None:
     """Print the head of the queue, then the coverage of each batch."""
     screen = console()
+    if not queue.coverage.reviewed.total:
+        screen.print("There is no recording to review. `recoup ingest PATH` adds some.")
+        return
     shown = queue.items[: _ON_SCREEN if limit is None else limit]
     total = counted(queue.coverage.reviewed.total, "recorded attempt")
     screen.print(Text(f"To review: {len(queue.items):,} of {total}", "bold"))
-    several = len({item.record.dataset for item in queue.items}) > 1
+    several = len({item.dataset for item in queue.items}) > 1
     rows = [
         (
-            f"{item.record.dataset}:{item.record.name}" if several else item.record.name,
-            item.record.id,
-            item.record.outcome,
+            f"{item.dataset}:{item.name}" if several else item.name,
+            short_id(item.id),
+            item.outcome,
             "; ".join(reason.text for reason in item.reasons),
         )
         for item in shown
@@ -47,7 +51,7 @@ def print_queue(queue: ReviewQueue, limit: int | None = None, sheet: Path | None
         name = printable(sheet)
         screen.print(f"\nFill in {name}, then run: recoup label --from {name}", soft_wrap=True)
     elif shown:
-        screen.print("\nNext: recoup show ID, then recoup label ID --outcome OUTCOME")
+        screen.print("\nNext: recoup serve, or recoup label ID --outcome OUTCOME")
 
 
 def print_rubric(rubric: Rubric) -> None:
@@ -67,7 +71,7 @@ def print_suggestions(found: Suggestions) -> None:
     lacking = counted(len(found.suggestions), "failure")
     screen.print(Text(f"Suggested {counted(made, 'onset')} for {lacking}", "bold"))
     rows = [
-        (s.name, s.id, "none" if s.onset_s is None else f"{s.onset_s:.2f} s", s.evidence)
+        (s.name, short_id(s.id), "none" if s.onset_s is None else f"{s.onset_s:.2f} s", s.evidence)
         for s in found.suggestions
     ]
     print_rows(screen, "", rows, header=("episode", "id", "onset", "why"))

@@ -11,10 +11,8 @@ from typing import Literal
 
 from recoup.curate.diagnosis.groups import PERIODS, group_of, grouped
 from recoup.curate.diagnosis.hotspots import Hotspot, hotspots
-from recoup.curate.diagnosis.tally import TRIALS, UNLABELLED, Kind, Tally, kind_of
+from recoup.curate.diagnosis.tally import TRIALS, UNLABELLED, Case, Kind, Tally
 from recoup.model.statistics import Rate
-from recoup.model.vocabulary import Severity
-from recoup.store.record import Record
 
 ENOUGH_TRIALS = 20
 """With fewer, a rate near a half is uncertain by more than 20 points either way."""
@@ -47,24 +45,24 @@ class Advice:
     mode: str | None = None
 
 
-def advise(records: Sequence[Record], keys: Sequence[str]) -> list[Advice]:
+def advise(cases: Sequence[Case], keys: Sequence[str]) -> list[Advice]:
     """Everything that the evidence supports, most attempts at stake first."""
-    records = [record for record in records if kind_of(record) is not Kind.DUPLICATE]
-    trials = [record for record in records if kind_of(record) in TRIALS]
+    cases = [case for case in cases if case.kind is not Kind.DUPLICATE]
+    trials = [case for case in cases if case.kind in TRIALS]
     keys = [key for key in keys if key not in ("outcome", "verdict")]
-    spots = hotspots(trials, keys, lambda record: kind_of(record) is not Kind.AUTONOMOUS)
+    spots = hotspots(trials, keys, lambda case: case.kind is not Kind.AUTONOMOUS)
     found = [
         *(_for_hotspot(spot, trials) for spot in spots),
         *_for_modes(trials),
-        *_for_rig(records, keys),
-        *_for_labels(Tally.of(records)),
+        *_for_rig(cases, keys),
+        *_for_labels(Tally.of(cases)),
         *_for_thin_groups(trials, keys),
     ]
     return sorted(found, key=lambda advice: -advice.at_stake)
 
 
-def _for_hotspot(spot: Hotspot, trials: Sequence[Record]) -> Advice:
-    modes = Tally.of(r for r in trials if group_of(r, spot.key) == spot.value).modes
+def _for_hotspot(spot: Hotspot, trials: Sequence[Case]) -> Advice:
+    modes = Tally.of([c for c in trials if group_of(c, spot.key) == spot.value]).modes
     mode = next((name for name in modes if name != UNLABELLED), None)
     place, reason = f"{spot.key} = {spot.value}", _contrast(spot, "failed or needed help")
     if mode:
@@ -76,12 +74,12 @@ def _for_hotspot(spot: Hotspot, trials: Sequence[Record]) -> Advice:
     return Advice("collect", action, reason, _surely(spot.inside), spot.key, spot.value, mode)
 
 
-def _for_modes(trials: Sequence[Record]) -> Iterator[Advice]:
+def _for_modes(trials: Sequence[Case]) -> Iterator[Advice]:
     for mode, count in Tally.of(trials).modes.items():
         rate = Rate(count, len(trials))
         if mode == UNLABELLED or not _matters(rate):
             continue
-        recovered = sum(r.assessment.mode == mode and bool(r.assessment.recovered) for r in trials)
+        recovered = sum(c.mode == mode and c.recovered for c in trials)
         yield Advice(
             "collect",
             f"Collect {_REMEDIES.get(mode, f'corrections and recoveries for {mode}')}",
@@ -91,18 +89,17 @@ def _for_modes(trials: Sequence[Record]) -> Iterator[Advice]:
         )
 
 
-def _for_rig(records: Sequence[Record], keys: Sequence[str]) -> Iterator[Advice]:
-    spoilt = [record for record in records if record.defect]
-    if _matters(rate := Rate(len(spoilt), len(records))):
-        codes = Counter(
-            code
-            for record in spoilt
-            for code in sorted({f.code for f in record.findings if f.severity is Severity.FAIL})
-        )
+def _for_rig(cases: Sequence[Case], keys: Sequence[str]) -> Iterator[Advice]:
+    spoilt = [case for case in cases if case.defect]
+    if _matters(rate := Rate(len(spoilt), len(cases))):
+        codes = Counter(code for case in spoilt for code in case.failed_codes)
         chiefly = ", ".join(f"{code} ({count})" for code, count in codes.most_common(3))
         reason = f"A defect spoilt {_worded(rate, 'attempts')}{chiefly and f': {chiefly}'}."
         yield Advice("fix_rig", "Fix the rig before collecting more", reason, _surely(rate))
-    for spot in hotspots(records, keys, lambda record: record.defect):
+    # Of keys that pick out the same attempts the first is named, and here the robot is the suspect.
+    for spot in hotspots(
+        cases, sorted(keys, key=lambda key: key != "robot"), lambda case: case.defect
+    ):
         action = f"Check the rig where {spot.key} = {spot.value}"
         reason = _contrast(spot, "had a defect")
         yield Advice("fix_rig", action, reason, _excess(spot), spot.key, spot.value)
@@ -117,10 +114,10 @@ def _for_labels(tally: Tally) -> Iterator[Advice]:
         yield Advice("label", "Label how the failures failed", reason, _surely(rate))
 
 
-def _for_thin_groups(trials: Sequence[Record], keys: Sequence[str]) -> Iterator[Advice]:
+def _for_thin_groups(trials: Sequence[Case], keys: Sequence[str]) -> Iterator[Advice]:
     if 0 < len(trials) < ENOUGH_TRIALS:
         action = f"Run {ENOUGH_TRIALS - len(trials)} or more further trials"
-        yield Advice("measure", action, f"{len(trials)} are too few to rank conditions by.", 0)
+        yield Advice("measure", action, "There are too few yet to rank conditions by.", 0)
         return
     for key in keys:
         thin = [
@@ -148,7 +145,7 @@ def _excess(spot: Hotspot) -> float:
 
 def _worded(rate: Rate, noun: str) -> str:
     low, high = rate.interval
-    return f"{rate.count:,} of {rate.total:,} {noun} ({rate.share:.0%}, {low:.0%} to {high:.0%})"
+    return f"{rate.count:,} of {rate.total:,} {noun} ({rate.share:.0%}, {100 * low:.0f}–{high:.0%})"
 
 
 def _contrast(spot: Hotspot, what: str) -> str:

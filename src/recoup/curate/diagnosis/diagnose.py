@@ -6,8 +6,7 @@ from typing import Any
 
 from recoup.curate.diagnosis.advice import Advice, advise
 from recoup.curate.diagnosis.groups import grouped, grouping_keys
-from recoup.curate.diagnosis.tally import Tally
-from recoup.model.vocabulary import LabelSource
+from recoup.curate.diagnosis.tally import Case, Tally
 from recoup.store.record import Record
 
 
@@ -37,16 +36,16 @@ class Diagnosis:
 
 
 def diagnose(records: Iterable[Record], by: Sequence[str] = ()) -> Diagnosis:
-    """Diagnose attempts, such as `store.records(where)`.
+    """Diagnose attempts, such as `store.iter_records(where)`.
 
     `by` takes `task`, `dataset`, any metadata key, and `time`, `hour`, `day`, `week` or `month`.
     By default it is every key that varies and looks like a condition.
     """
-    attempts = list(records)
+    attempts = [Case.of(record) for record in records]
     keys = grouping_keys(attempts, [by] if isinstance(by, str) else by)
     return Diagnosis(
         Tally.of(attempts),
         {k: {name: Tally.of(group) for name, group in grouped(attempts, k).items()} for k in keys},
         tuple(advise(attempts, keys)),
-        sum(r.assessment.sources.get("outcome") is LabelSource.ASSUMED for r in attempts),
+        sum(case.assumed for case in attempts),
     )

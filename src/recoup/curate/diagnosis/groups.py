@@ -4,10 +4,10 @@ import datetime as dt
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from recoup.model.errors import UsageError, suggest
-from recoup.store.record import Record
 
 FIELDS = ("task", "dataset", "outcome", "verdict")
 PERIODS = {"hour": "%H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
@@ -17,7 +17,17 @@ _MOST_GROUPS = 30
 _MEASUREMENT = re.compile(r".*_(s|ms|mm|at|index|id)|split|trial|sheet_row|rights|privacy")
 
 
-def group_of(record: Record, key: str) -> str | None:
+class Grouped(Protocol):
+    """Anything with metadata, and with the `FIELDS` as attributes."""
+
+    @property
+    def metadata(self) -> Mapping[str, Any]: ...
+
+
+G = TypeVar("G", bound=Grouped)
+
+
+def group_of(record: Grouped, key: str) -> str | None:
     """The attempt's value for a key, or None. Periods follow `recorded_at` as it was written."""
     if key in FIELDS:
         return str(value) if (value := getattr(record, key)) else None
@@ -31,7 +41,7 @@ def group_of(record: Record, key: str) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
-def grouping_keys(records: Sequence[Record], asked: Sequence[str] = ()) -> list[str]:
+def grouping_keys(records: Sequence[Grouped], asked: Sequence[str] = ()) -> list[str]:
     """The keys asked for, or those that look like conditions. `time` picks a fitting period."""
     metadata = sorted({key for record in records for key in record.metadata})
     keys = [_period(records) if key == "time" and key not in metadata else key for key in asked]
@@ -50,9 +60,9 @@ def grouping_keys(records: Sequence[Record], asked: Sequence[str] = ()) -> list[
     return [key for key in candidates if len(_values(records, key)) > 1]
 
 
-def grouped(records: Sequence[Record], key: str) -> dict[str | None, list[Record]]:
+def grouped(records: Sequence[G], key: str) -> dict[str | None, list[G]]:
     """The attempts under each value of a key, in natural order, with None last."""
-    groups: dict[str | None, list[Record]] = defaultdict(list)
+    groups: dict[str | None, list[G]] = defaultdict(list)
     for record in records:
         groups[group_of(record, key)].append(record)
 
@@ -62,15 +72,15 @@ def grouped(records: Sequence[Record], key: str) -> dict[str | None, list[Record
     return {name: groups[name] for name in sorted(groups, key=order)}
 
 
-def _values(records: Sequence[Record], key: str) -> set[str]:
+def _values(records: Sequence[Grouped], key: str) -> set[str]:
     return {value for record in records if (value := group_of(record, key)) is not None}
 
 
-def _period(records: Sequence[Record]) -> str:
+def _period(records: Sequence[Grouped]) -> str:
     return next((p for p in ("day", "week") if len(_values(records, p)) <= 14), "month")
 
 
-def _is_condition(records: Sequence[Record], key: str) -> bool:
+def _is_condition(records: Sequence[Grouped], key: str) -> bool:
     """Measurements such as a cycle time follow from the outcome, so they would mislead."""
     if _MEASUREMENT.fullmatch(key) or any(
         isinstance(record.metadata.get(key), float | dict) for record in records

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from recoup.curate.diagnosis.groups import group_of
+from recoup.curate.diagnosis.tally import Case
 from recoup.model.statistics import Rate
-from recoup.store.record import Record
 
 FALSE_ALARM = 0.05
 
@@ -45,13 +45,11 @@ class Hotspot:
 
 
 def hotspots(
-    records: Sequence[Record], keys: Sequence[str], happened: Callable[[Record], bool]
+    cases: Sequence[Case], keys: Sequence[str], happened: Callable[[Case], bool]
 ) -> list[Hotspot]:
     """The groups that stand out, strongest first."""
-    event = np.array([happened(record) for record in records], dtype=bool)
-    values = {
-        key: np.array([group_of(r, key) or "" for r in records], dtype=object) for key in keys
-    }
+    event = np.array([happened(case) for case in cases], dtype=bool)
+    values = {key: np.array([group_of(c, key) or "" for c in cases], dtype=object) for key in keys}
     tested = sorted(
         (spot for key in keys for spot in _against_the_rest(key, values[key], event)),
         key=lambda spot: spot.p_value,

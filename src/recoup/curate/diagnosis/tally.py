@@ -1,14 +1,15 @@
 """Sorts attempts into kinds that never overlap, and counts them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
+from recoup.checking.judge import standing
 from recoup.model.label import is_negative
 from recoup.model.statistics import Rate
-from recoup.model.vocabulary import SUCCESSES, Cause, Outcome
+from recoup.model.vocabulary import SUCCESSES, Cause, LabelSource, Outcome, Severity, Verdict
 from recoup.store.record import Record
 
 UNLABELLED = "unlabelled"
@@ -49,6 +50,35 @@ def kind_of(record: Record) -> Kind:
     return Kind.UNKNOWN if record.outcome is Outcome.UNKNOWN else Kind.ABORT
 
 
+@dataclass(frozen=True, slots=True)
+class Case:
+    """The little of a record that a diagnosis needs, so that a whole store fits in memory."""
+
+    kind: Kind
+    task: str | None
+    dataset: str
+    outcome: Outcome
+    verdict: Verdict
+    metadata: dict[str, Any]
+    mode: str | None
+    cause: Cause
+    recovered: bool
+    assumed: bool
+    defect: bool
+    failed_codes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        """The case of this attempt."""
+        said, counted = record.assessment, standing(record.findings, record.overrules)
+        return cls(
+            *(kind_of(record), record.task, record.dataset, record.outcome, record.verdict),
+            *(record.metadata, said.mode, record.cause, bool(said.recovered)),
+            *(said.sources.get("outcome") is LabelSource.ASSUMED, record.defect),
+            tuple(sorted({f.code for f in counted if f.severity is Severity.FAIL})),
+        )
+
+
 @dataclass(frozen=True)
 class Tally:
     """Counts of some attempts. `modes` and `causes` count negatives, commonest first."""
@@ -58,15 +88,14 @@ class Tally:
     causes: dict[str, int]
 
     @classmethod
-    def of(cls, records: Iterable[Record]) -> Self:
+    def of(cls, cases: Sequence[Case]) -> Self:
         """The tally of these attempts."""
-        sorted_out = [(kind_of(record), record) for record in records]
-        kinds = Counter(kind for kind, _ in sorted_out)
-        negatives = [record for kind, record in sorted_out if kind is Kind.NEGATIVE]
+        kinds = Counter(case.kind for case in cases)
+        negatives = [case for case in cases if case.kind is Kind.NEGATIVE]
         return cls(
             {kind: kinds[kind] for kind in Kind},
-            dict(Counter(r.assessment.mode or UNLABELLED for r in negatives).most_common()),
-            dict(Counter(str(r.cause) for r in negatives).most_common()),
+            dict(Counter(case.mode or UNLABELLED for case in negatives).most_common()),
+            dict(Counter(str(case.cause) for case in negatives).most_common()),
         )
 
     @property

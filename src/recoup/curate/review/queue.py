@@ -2,43 +2,41 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recoup.curate.review.reasons import Reason, open_reasons, reviewers, worth
 from recoup.curate.review.rubric import Rubric, Sampling, current_rubric
-from recoup.curate.review.sample import batch_of, top_up
+from recoup.curate.review.sample import REVIEWABLE, batch_of, draw
 from recoup.model.errors import UsageError
 from recoup.model.settings import parse_settings
 from recoup.model.statistics import Rate
-from recoup.store.catalogue import Catalogue
+from recoup.model.vocabulary import Outcome, Verdict
 from recoup.store.filter import Filter
 from recoup.store.record import Record
 from recoup.store.store import Store
 
-_DRAWN = "review.drawn"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class QueueItem:
     """An attempt that waits for a person."""
 
-    record: Record
+    id: str
+    name: str
+    index: int | None
+    dataset: str
+    task: str | None
+    outcome: Outcome
+    verdict: Verdict
     batch: str
     score: float
     reasons: tuple[Reason, ...]
 
     def as_json(self) -> dict[str, Any]:
         """Plain data."""
-        return {
-            **self.record.model_dump(mode="json", include={"id", "index", "dataset", "task"}),
-            "outcome": self.record.outcome,
-            "verdict": self.record.verdict,
-            "batch": self.batch,
-            "score": self.score,
-            "reasons": [vars(reason) for reason in self.reasons],
-        }
+        data = {name: getattr(self, name) for name in self.__slots__}
+        return data | {"reasons": [vars(reason) for reason in self.reasons]}
 
 
 @dataclass(frozen=True)
@@ -98,67 +96,47 @@ def review_queue(
     rubric = current_rubric(store)
     asked = {k: v for k, v in {"share": share, "seed": seed}.items() if v is not None}
     sampling = parse_settings(Sampling, dict(rubric.sample) | asked, "The sample", UsageError)
-    records = [
-        record for record in store.iter_records() if record.revision and not record.reclaimed
-    ]
-    drawn = _drawn(store, sampling)
-    if top_up(records, sampling, drawn):
-        with store.transaction() as change:
-            drawn = _drawn(change, sampling)
-            if added := top_up(records, sampling, drawn):
-                settings = sampling.model_dump(mode="json")
-                change.append(_DRAWN, sampling.digest(), {"sampling": settings, "ids": added})
-            drawn.update(added)
-    if where is not None:
-        shown = set(store.ids(where))
-        records = [record for record in records if record.id in shown]
-    return _queue(records, rubric, sampling, drawn)
+    records = store.iter_records(REVIEWABLE & (where or Filter()))
+    return queue_of(records, rubric, sampling, draw(store, sampling))
 
 
-def _drawn(store: Catalogue, sampling: Sampling) -> set[str]:
-    return {i for event in store.events(_DRAWN, sampling.digest()) for i in event.payload["ids"]}
-
-
-def _queue(
-    records: Sequence[Record], rubric: Rubric, sampling: Sampling, drawn: Collection[str]
+def queue_of(
+    records: Iterable[Record], rubric: Rubric, sampling: Sampling, drawn: Collection[str]
 ) -> ReviewQueue:
-    owed = {r.id: open_reasons(r, rubric, sampled=r.id in drawn) for r in records}
-    batches = defaultdict(list)
-    for record in records:
-        batches[batch_of(record, sampling)].append(record)
-
-    def coverage(name: str, members: Sequence[Record]) -> Coverage:
-        sampled = [r for r in members if r.id in drawn]
-        reviewed = [r for r in members if reviewers(r)]
-        current = sum(any(x.rubric == rubric.stamp for x in r.labels) for r in reviewed)
-        return Coverage(
-            name,
-            Rate(sum(not owed[r.id] for r in sampled), len(sampled)),
-            Rate(len(reviewed), len(members)),
-            Rate(current, len(reviewed)),
-            sum(bool(owed[r.id]) for r in members),
+    """The queue among these attempts, which are read once and not kept."""
+    items, sample = [], []
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for r in records:
+        batch, sampled, reviewed = batch_of(r, sampling), r.id in drawn, bool(reviewers(r))
+        if reasons := open_reasons(r, rubric, sampled=sampled):
+            named = (r.id, r.name, r.index, r.dataset, r.task, r.outcome, r.verdict)
+            items.append(QueueItem(*named, batch, worth(r, reasons), tuple(reasons)))
+        sample += [r.id] * sampled
+        counts[batch].update(
+            attempts=1,
+            sampled=sampled,
+            finished=sampled and not reasons,
+            reviewed=reviewed,
+            current=reviewed and any(label.rubric == rubric.stamp for label in r.labels),
+            waiting=bool(reasons),
         )
-
-    return ReviewQueue(
-        rubric,
-        sampling,
-        _ranked([r for r in records if owed[r.id]], owed, sampling),
-        tuple(record.id for record in records if record.id in drawn),
-        coverage("all", records),
-        tuple(coverage(name, members) for name, members in sorted(batches.items())),
-    )
+    overall = _coverage("all", sum(counts.values(), Counter()))
+    batches = tuple(_coverage(name, counts[name]) for name in sorted(counts))
+    return ReviewQueue(rubric, sampling, _ranked(items), tuple(sample), overall, batches)
 
 
-def _ranked(
-    records: Sequence[Record], owed: dict[str, list[Reason]], sampling: Sampling
-) -> tuple[QueueItem, ...]:
+def _coverage(batch: str, n: Counter[str]) -> Coverage:
+    rates = (("finished", "sampled"), ("reviewed", "attempts"), ("current", "reviewed"))
+    sample, reviewed, current = (Rate(int(n[part]), int(n[whole])) for part, whole in rates)
+    return Coverage(batch, sample, reviewed, current, int(n["waiting"]))
+
+
+def _ranked(items: Iterable[QueueItem]) -> tuple[QueueItem, ...]:
     """The tenth attempt of a batch with the same complaint tells less than the first."""
     seen: Counter[tuple[object, ...]] = Counter()
-    items = []
-    for record in records:
-        reasons, batch = owed[record.id], batch_of(record, sampling)
-        seen[likeness := (batch, *reasons)] += 1
-        repeats = 1 if reasons[0].code in ("safety", "disputed") else seen[likeness]
-        score = worth(record, reasons) / (1 + math.log10(repeats))
-        items.append(QueueItem(record, batch, round(score, 2), tuple(reasons)))
-    return tuple(sorted(items, key=lambda item: -item.score))
+    scored = []
+    for item in items:
+        seen[likeness := (item.batch, *item.reasons)] += 1
+        repeats = 1 if item.reasons[0].code in ("safety", "disputed") else seen[likeness]
+        scored.append(replace(item, score=round(item.score / (1 + math.log10(repeats)), 2)))
+    return tuple(sorted(scored, key=lambda item: -item.score))

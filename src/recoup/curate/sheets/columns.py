@@ -8,13 +8,16 @@ from pydantic import JsonValue
 
 from recoup.curate.sheets.mapping import COLUMNS, SheetMapping
 from recoup.curate.sheets.problems import Problems
-from recoup.formats.sheets.cells import is_missing, is_number, word_key
+from recoup.curate.sheets.values import is_blank
+from recoup.formats.sheets.cells import is_number, word_key
+from recoup.formats.sheets.dates import Dates
 from recoup.formats.sheets.sheet import Row, Sheet
 from recoup.model.errors import LabelError, suggest
 from recoup.model.label import Assessment
 from recoup.store.queries import COLUMNS as STORE_COLUMNS
 
 _COMPUTED = {*STORE_COLUMNS, "routes", "findings", "review_reason"}
+_TIMES = ("recorded_at", "calibrated_at")
 _EASILY_MISSPELT = ("outcome", "onset_s", "mode", "cause", "defect", "recoverable", "near_miss")
 
 
@@ -60,14 +63,19 @@ def locate(sheet: Sheet, mapping: SheetMapping, problems: Problems) -> Columns:
 class MetadataColumn:
     """Numbers if every cell is one (`007` is not), else text in the column's commonest casing."""
 
-    def __init__(self, sheet: Sheet, column: str) -> None:
+    def __init__(self, sheet: Sheet, key: str, column: str) -> None:
         self._sheet, self._column = sheet, column
-        said = Counter(row[column] for row in sheet.rows if not is_missing(row[column]))
+        said = Counter(row[column] for row in sheet.rows if not is_blank(row[column]))
+        self._dates = Dates(said) if key in _TIMES else None
         self._numeric = all(is_number(c) and not (c[0] == "0" and c[1:2].isdigit()) for c in said)
         self._spelling = {cell.casefold(): str(cell) for cell, _ in reversed(said.most_common())}
 
     def value(self, row: Row) -> JsonValue:
         """The row's value, or None where it has none."""
+        if is_blank(row[self._column]):
+            return None
+        if self._dates:
+            return self._dates.iso(row[self._column])
         if not self._numeric:
             return self._spelling.get(row[self._column].casefold())
         number = self._sheet.number(row, self._column)

@@ -73,7 +73,7 @@ def write_review_sheet(items: Iterable[QueueItem], path: PathLike) -> None:
     if Path(path).expanduser().exists():
         raise UsageError(f"{path} exists, and may hold somebody's answers.", "Choose a new name.")
     rows = (
-        _naming(item.record) | {"review_reason": "; ".join(reason.text for reason in item.reasons)}
+        _naming(item) | {"review_reason": "; ".join(reason.text for reason in item.reasons)}
         for item in items
     )
     write_table(_table(rows, _NAMING | dict.fromkeys(("review_reason", *_TO_FILL), _TEXT)), path)
@@ -83,7 +83,7 @@ def _table(rows: Iterable[dict[str, Any]], columns: Mapping[str, Any]) -> pa.Tab
     return pa.Table.from_pylist(list(rows), pa.schema(columns.items()))
 
 
-def _naming(record: Record) -> dict[str, Any]:
+def _naming(record: Record | QueueItem) -> dict[str, Any]:
     return {"id": record.id, "dataset": record.dataset or None, "episode": record.index}
 
 

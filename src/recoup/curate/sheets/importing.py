@@ -15,7 +15,8 @@ from recoup.curate.sheets.mapping import SheetMapping
 from recoup.curate.sheets.matching import Matcher
 from recoup.curate.sheets.problems import Problems
 from recoup.curate.sheets.rows import NAMING, RowReader, Statement
-from recoup.formats.sheets.cells import is_missing, word_key
+from recoup.curate.sheets.values import is_blank
+from recoup.formats.sheets.cells import word_key
 from recoup.formats.sheets.read import read_sheet
 from recoup.formats.sheets.sheet import Sheet
 from recoup.model.errors import LabelError
@@ -148,7 +149,7 @@ class _Import:
             return []
         vocabularies = {self._vocabulary(record) for record in [None, *self._records.values()]}
         known = [*self._mapping.words.get("mode", ()), *(m for v in vocabularies for m in v.modes)]
-        used = {word_key(row[column]) for row in self._sheet.rows if not is_missing(row[column])}
+        used = {word_key(row[column]) for row in self._sheet.rows if not is_blank(row[column])}
         self._change.declare(modes=(new := sorted(used - {*map(word_key, known)})))
         self._vocabularies.clear()
         return new
@@ -169,7 +170,7 @@ class _Import:
                 continue
             # A sheet's short name for the task must not replace the recorded instruction unasked.
             wanted = record.task is None or "task" in self._mapping.columns
-            if task and wanted and not is_missing(row[task]):
+            if task and wanted and not is_blank(row[task]):
                 statement.metadata["task"] = str(row[task])
             if self._columns.exported:
                 statement.said = merging.edits(record, statement.said)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from recoup.curate.sheets.columns import Columns
 from recoup.curate.sheets.mapping import SheetMapping
 from recoup.curate.sheets.problems import Problems
-from recoup.formats.sheets.cells import is_missing, is_number, quoted, word_key
+from recoup.curate.sheets.values import is_blank
+from recoup.formats.sheets.cells import is_number, quoted, word_key
 from recoup.formats.sheets.sheet import Row, Sheet
 from recoup.model.errors import LabelError, StoreError
 from recoup.store.filter import Filter
@@ -77,7 +78,7 @@ class Matcher:
 
     def _text(self, row: Row, field: str) -> str | None:
         text = row[self._fields[field]] if field in self._fields else ""
-        return None if is_missing(text) else str(text)
+        return None if is_blank(text) else str(text)
 
     def _episode(self, row: Row) -> str | None:
         if (text := self._text(row, "episode")) is None:

@@ -3,15 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import JsonValue
-
 from recoup.curate.sheets import values
 from recoup.formats.sheets.cells import parse_seconds, word_key
 from recoup.model.errors import LabelError
 from recoup.model.label import Interval, IntervalKind
 from recoup.model.settings import decode_text
 from recoup.runtime.files import read_settings
-from recoup.store.metadata import parse_assignments
 
 
 def fields(words: Mapping[str, str | None], clears: Iterable[str]) -> dict[str, Any]:
@@ -38,16 +35,13 @@ def spans(
     }
 
 
-def metadata(assignments: Iterable[str]) -> dict[str, JsonValue]:
-    """Metadata from `KEY=VALUE` texts."""
-    return parse_assignments(assignments)
-
-
 def _field(name: str, text: str) -> Any:
     if name == "outcome":
         return values.parse_outcome(text)
     if name == "onset_s":
-        return parse_seconds(text, _mark(text))
+        if (seconds := parse_seconds(text, _mark(text))) < 0:
+            raise LabelError(f"The onset {text} is before the start.", "Count from the start.")
+        return seconds
     return text if name == "mode" else values.parse_word(name, text, values.VOCABULARIES[name])
 
 

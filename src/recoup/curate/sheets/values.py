@@ -10,6 +10,7 @@ from recoup.formats.outcomes import flag_means_success, outcome_of
 from recoup.formats.sheets.cells import (
     CellError,
     DecimalMark,
+    is_missing,
     parse_flag,
     parse_seconds,
     quoted,
@@ -37,6 +38,11 @@ class UnknownWordError(CellError):
     """A word is not in a field's vocabulary. `nearest` is the best guess at what was meant."""
 
     nearest: str | None = None
+
+
+def is_blank(text: str) -> bool:
+    """Whether a cell has no value. In a label sheet, `nan` is how a data frame writes that."""
+    return is_missing(text) or text.lower() == "nan"
 
 
 def parse_word(field: str, text: str, options: Collection[str]) -> str:

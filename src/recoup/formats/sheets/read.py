@@ -102,13 +102,12 @@ def _refuse_split_decimals(layout: Layout, records: list[Record]) -> None:
     if layout.separator != "," or len(wide) == len(data):
         return
     for line, cells in wide:
-        for whole, fraction in itertools.pairwise(cells):
-            if whole.isdecimal() and fraction.isdecimal():
-                raise SourceError(
-                    f"{layout.where}, line {line}: there are more cells than columns, "
-                    f"so {whole},{fraction} may be one number.",
-                    f"Write {whole}.{fraction}, or remove the extra comma.",
-                )
+        if pairs := [",".join(p) for p in itertools.pairwise(cells) if all(map(str.isdecimal, p))]:
+            raise SourceError(
+                f"{layout.where}, line {line}: there are more cells than columns, "
+                f"so {' or '.join(pairs[:3])} may be one number.",
+                "Write it with a decimal point, or remove the extra comma.",
+            )
 
 
 def _from_workbook(
