@@ -130,7 +130,8 @@ class Rejected(BatchGate):
         rate = Rate(sum(one.rejected for one in batch), len(batch))
         if rate.count > self.max_share * rate.total:
             codes = Counter(c for one in batch if one.rejected for c in sorted(one.failed_codes))
-            mostly = "".join(f" (most often {code})" for code, _ in codes.most_common(1))
+            leaders = [code for code, count in codes.most_common(1) if 2 * count > rate.count]
+            mostly = "".join(f", mostly for {code}" for code in leaders)
             yield Finding(
                 code=self.name,
                 severity=Severity.WARN,

@@ -2,7 +2,7 @@
 
 Three tests, each on a sketch of a few hundred bytes, and none compares all pairs:
 
-- *exact*: the action and state values hash the same;
+- *exact*: the action and state values hash the same, and the cameras show the same scene;
 - *overlapping*: most short runs of rows are the same, as after trimming or a local edit;
 - *near*: the whole path is the same but for noise, and far closer than other episodes are.
 """
@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from recoup.gates.base import Gate, Member, Note, Setting, Sketch, Subject
 from recoup.gates.fingerprints import content_signals, fingerprints
+from recoup.gates.video.looks import looks
 from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import Floats, Signal
-from recoup.model.vocabulary import Role, Severity
+from recoup.model.vocabulary import Role, Severity, VideoMode
 
 EXACT = 1.0
 """The `value` of a finding about an exact copy. Near duplicates have less."""
@@ -31,6 +32,7 @@ _RUN_VALUES = 64
 _BINS = 24
 _DIMENSIONS = 16
 _MOST_PARTNERS = 20
+_SAME_SCENE_LEVELS = 12
 
 Pair = tuple[int, int, float, str]
 """The earlier member, the later one, how alike they are, and in what way."""
@@ -40,6 +42,7 @@ Pair = tuple[int, int, float, str]
 class _Print:
     content: bytes
     steps: int
+    scene: NDArray[np.float16] | None = None
     width: int = 0
     runs: bytes = b""
     path: NDArray[np.float32] | None = None
@@ -71,23 +74,30 @@ class Duplicates(Gate):
             return
         parts = [*sorted(known[signal.name] or "" for signal in signals), *pictures * (not moves)]
         content = hashlib.sha256("".join(parts).encode()).digest()[:16]
+        scene = _scene(subject)
         if not moves or len(rows) < 2 * _RUN_ROWS:
-            yield Sketch(_Print(content, len(rows)))
+            yield Sketch(_Print(content, len(rows), scene))
         else:
             runs = _runs(rows)
             size = _balance(rows, aligned)
-            yield Sketch(_Print(content, len(rows), rows.shape[1], runs, _path(rows), size))
+            yield Sketch(_Print(content, len(rows), scene, rows.shape[1], runs, _path(rows), size))
 
     def pool(
         self, members: Sequence[Member], setting: Setting
     ) -> Iterator[tuple[Member | None, Note]]:
         prints: list[_Print] = [member.sketch for member in members]
-        first_seen: dict[bytes, int] = {}
+        scenes: dict[bytes, list[int]] = defaultdict(list)
         matches: dict[int, Pair] = {}
         for at, one in enumerate(prints):
-            if (earlier := first_seen.setdefault(one.content, at)) != at:
+            seen = scenes[one.content]
+            alike = (e for e in seen[:_MOST_PARTNERS] if _same_scene(prints[e], one))
+            if (earlier := next(alike, None)) is not None:
                 matches[at] = (earlier, at, EXACT, "an exact copy")
-        distinct = list(first_seen.values())
+                continue
+            if seen:
+                matches[at] = (seen[0], at, 0.999, "a replay, with other pictures,")
+            seen.append(at)
+        distinct = [seen[0] for seen in scenes.values()]
         for pair in (*self._overlapping(prints, distinct), *self._near(prints, distinct)):
             matches.setdefault(pair[1], pair)
         copies = defaultdict(list)
@@ -130,6 +140,20 @@ class Duplicates(Gate):
                 apart = distances[row, column] / min(one.size, other.size)
                 if apart < self.max_distance and abs(one.steps / other.steps - 1) < 0.05:
                     yield earlier, later, min(1 - apart, 0.999), "a near copy"
+
+
+def _scene(subject: Subject) -> NDArray[np.float16] | None:
+    """A coarse grey picture from each camera, which encoding again does not change."""
+    if subject.setting.video is VideoMode.OFF or not subject.episode.cameras:
+        return None
+    views = [look.cues["view"] for _, look in sorted(subject.derive(looks).items())]
+    return np.concatenate(views) if views else None
+
+
+def _same_scene(one: _Print, other: _Print) -> bool:
+    if one.scene is None or other.scene is None or one.scene.shape != other.scene.shape:
+        return True
+    return bool(np.quantile(np.abs(one.scene - other.scene), 0.9) <= _SAME_SCENE_LEVELS)
 
 
 def _runs(rows: Floats) -> bytes:
