@@ -76,14 +76,12 @@ def _by_use(case: Case) -> Routing:
         yield from _as_negative(case)
     elif said.outcome is Outcome.UNKNOWN:
         why = "Its labels disagree" if "outcome" in said.disputed else "Its outcome is unknown"
-        as_success = " and ".join(dict(_as_success(case)))
-        if as_success == Route.REVIEW:
-            as_success = f"no imitation use, for its poor behaviour ({_poor_codes(case)})"
-        yield (
-            Route.REVIEW,
-            f"{why}. As a success it would go to {as_success}; as a failure, to evaluation, and "
-            "with a cause to failure_analysis.",
-        )
+        routes = dict(_as_success(case))
+        as_success = f"As a success it would go to {' and '.join(routes)}."
+        if Route.REVIEW in routes:
+            as_success = f"Poor behaviour ({_poor_codes(case)}) bars it from imitation."
+        as_failure = "As a failure it would go to evaluation, and with a cause to failure_analysis."
+        yield Route.REVIEW, f"{why}. {as_success} {as_failure}"
 
 
 def _as_success(case: Case) -> Routing:

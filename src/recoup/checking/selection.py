@@ -32,6 +32,8 @@ def select(sources: Sequence[Source], selection: Selection) -> set[int]:
             chosen.update(at for number in numbers for at in by_number[number])
         elif word in by_key:
             chosen.update(by_key[word])
+        elif ending := [key for key in by_key if key.endswith(f"/{word}")]:
+            chosen.update(at for key in ending for at in by_key[key])
         else:
             remedy = _valid_range(by_number) if by_number else suggest(word, by_key, most=5)
             raise UsageError(f"There is no episode '{word}'.", remedy)

@@ -1,21 +1,20 @@
 """A check's results on one screen."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from recoup.checking.result import CheckReport
 from recoup.model.vocabulary import Outcome, Severity
 from recoup.report import digest
-from recoup.report.text import STYLES, console, name_ranges, printable
+from recoup.report.text import STYLES, console, name_ranges, print_rows, printable
 
 _MOST_MESSAGES = 3
 _MOST_REASONS = 4
 _MOST_ASSUMPTIONS = 2
+_SAYS_WHEN = re.compile(r"\b(from|at) [\d.]+ s\b")
 
 
 def print_check(
@@ -32,32 +31,16 @@ def print_check(
     counts = [("Recording", _counts(summary.verdicts)), ("Behaviour", _counts(summary.behaviour))]
     if summary.outcomes[Outcome.UNKNOWN] < summary.episodes:
         counts.append(("Outcome", _counts(summary.outcomes)))
-    _section(screen, "", [*counts, ("Routes", _counts(summary.routes))])
-    _section(screen, "Findings", _findings(report, verbose))
-    _section(screen, "Not checked", _unchecked(report, verbose))
-    _section(screen, "Assumed", _assumptions(report, verbose))
+    print_rows(screen, "", [*counts, ("Routes", _counts(summary.routes))])
+    print_rows(screen, "Findings", _findings(report, verbose))
+    print_rows(screen, "Not checked", _unchecked(report, verbose))
+    print_rows(screen, "Assumed", _assumptions(report, verbose))
     if steps:
         todo = digest.next_steps(report, html_written=html is not None)
         screen.print(Text("\nNext", "bold"))
         for step, command in [*([("Open the report", html)] if html else []), *todo]:
             said = f"  {printable(step)}{': ' if command else '.'}"
             screen.print(Text.assemble(said, (printable(command), "cyan")), soft_wrap=True)
-
-
-def _section(screen: Console, title: str, rows: Iterable[tuple[Text | str, ...]]) -> None:
-    if not (rows := list(rows)):
-        return
-    table = Table.grid(padding=(0, 2))
-    for column in range(len(rows[0])):
-        table.add_column(overflow="fold", no_wrap=column < len(rows[0]) - 1)
-    for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    if title:
-        screen.print(Text(f"\n{title}", "bold"))
-    for line in screen.render_lines(Padding(table, (0, 0, 0, 2)), pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        screen.print(text, soft_wrap=True)
 
 
 def _counts(counts: Mapping[Any, int]) -> Text:
@@ -71,7 +54,9 @@ def _findings(report: CheckReport, verbose: bool) -> Iterable[tuple[Text | str, 
         covered = list(dict.fromkeys(id for f in kind.general for id in f.episodes if id in names))
         episodes = [episode.id for episode in kind.episodes] or covered
         where = "whole dataset"
-        if episodes and (len(episodes) < len(names) or not kind.general):
+        if not (kind.episodes or verbose) and 8 < len(episodes) < len(names):
+            where = f"{len(episodes):,} of {len(names):,} episodes"
+        elif episodes and (len(episodes) < len(names) or not kind.general):
             listed = name_ranges((names[id] for id in episodes), most=1000 if verbose else 8)
             where = f"episode{'s' * (len(episodes) > 1)} {listed}"
         if kind.severity is Severity.INFO and not verbose:
@@ -98,6 +83,8 @@ def _messages(kind: digest.Kind, names: Mapping[str, str], verbose: bool) -> lis
             name = names[episode.id] if len(kind.episodes) > 1 else ""
             if finding.stream and finding.stream in finding.message:
                 finding = finding.model_copy(update={"stream": None})
+            if _SAYS_WHEN.search(finding.message):
+                finding = finding.model_copy(update={"start_s": None})
             where = ", ".join(
                 filter(None, [name and f"ep. {name}", digest.place(finding, episode)])
             )

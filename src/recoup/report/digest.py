@@ -1,5 +1,6 @@
 """A check's results arranged for people. The terminal and the HTML report both show this."""
 
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -101,7 +102,8 @@ def place(finding: Finding, episode: EpisodeResult | None = None) -> str:
 
 def episode_names(report: CheckReport) -> dict[str, str]:
     """Each episode's name by its id, with its dataset's folder where names alone would clash."""
-    names = {episode.id: episode.name for episode in report.episodes}
+    folder = "".join(os.path.commonprefix([e.name for e in report.episodes]).rpartition("/")[:2])
+    names = {episode.id: episode.name.removeprefix(folder) for episode in report.episodes}
     if len(set(names.values())) == len(names):
         return names
     return {
@@ -141,7 +143,8 @@ def _next_steps(report: CheckReport, path: str, html_written: bool) -> Iterator[
     if (flagged or failed) and not html_written:
         yield "See each finding's plot or frames", f"recoup check {path} --report report.html"
     if rescuable := [names[episode.id] for episode in report.episodes if _rescuable(episode)]:
-        yield f"Re-aligning could rescue {name_ranges(rescuable, most=6)}: see a recipe's lag", ""
+        which = f"episode{'s' * (len(rescuable) > 1)} {name_ranges(rescuable, most=6)}"
+        yield f"A release recipe that corrects the measured lag could rescue {which}", ""
     if 0 < summary.usable < summary.episodes:
         yield "Make a copy with only the usable episodes", f"recoup clean {path} cleaned"
     if summary.outcomes[Outcome.UNKNOWN] and summary.routes[Route.REVIEW]:

@@ -49,19 +49,20 @@ class Item:
 def checklist(report: CheckReport) -> list[Item]:
     """The report's answer to each question."""
     kinds = digest.kinds(report)
-    unchecked = {item.gate for item in report.unchecked}
+    unchecked = {item.gate: item.reason for item in report.unchecked}
     items = []
     for question in _QUESTIONS:
         found = [kind for kind in kinds if _question(kind.code) == question]
         serious = [kind for kind in found if kind.label != "info"]
         gates = {gate.name for gate in ALL_GATES if _question(gate.name) == question}
-        skipped = len(gates & unchecked)
+        skipped = len(gates & unchecked.keys())
         if serious or (found and question.startswith(("Outcomes", "Task"))):
             shown = serious or found
             detail = "; ".join(dict.fromkeys(kind.title for kind in shown))
             items.append(Item(question, shown[0].label, detail))
         elif not (found or gates.intersection(report.passed)):
-            items.append(Item(question, "unchecked", ""))
+            reasons = dict.fromkeys(why for gate, why in unchecked.items() if gate in gates)
+            items.append(Item(question, "unchecked", " ".join(reasons)))
         else:
             detail = f"{skipped} of {len(gates)} gates could not run" if skipped else ""
             items.append(Item(question, "pass", detail))

@@ -185,7 +185,9 @@ def _change_against_motion(finding: Finding, episode: Episode, camera: Camera) -
     if not changes:
         return None
     times_s = seconds[first + 1 : first + 1 + len(changes)]
-    series = [Series("change in the picture", times_s, _to_peak(np.array(changes)))]
+    # A keyframe differs from the frame before it even where nothing moves, often every second one.
+    steady = np.convolve(np.pad(changes, 1, mode="edge"), [0.25, 0.5, 0.25], mode="valid")
+    series = [Series("change in the picture", times_s, _to_peak(steady.astype(np.float64)))]
     for signal in (episode.signals(Role.STATE) or episode.signals(Role.ACTION))[:1]:
         steps = np.nan_to_num(np.diff(signal.values.astype(np.float64), axis=0), posinf=0, neginf=0)
         speed = _to_peak(np.linalg.norm(steps, axis=1))

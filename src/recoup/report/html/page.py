@@ -139,12 +139,14 @@ def _flagged(report: CheckReport) -> list[EpisodeResult]:
 def _cards(episodes: Sequence[EpisodeResult], library: _Library) -> Iterator[_Card]:
     drawn: Counter[str] = Counter()
     for episode in episodes:
-        shown = []
+        shown: list[tuple[Finding, Evidence]] = []
         for at, finding in enumerate(episode.findings):
             worth = finding.severity is not Severity.INFO and at < _MOST_DRAWN_PER_EPISODE
             drawn[finding.code] += worth
             worth = worth and drawn[finding.code] <= _MOST_DRAWN_PER_CODE
-            shown.append((finding, library.evidence(episode.id, finding) if worth else Evidence()))
+            evidence = library.evidence(episode.id, finding) if worth else Evidence()
+            repeated = any(evidence == earlier for _, earlier in shown)
+            shown.append((finding, Evidence() if repeated else evidence))
         yield _Card(episode, shown)
 
 
