@@ -1,0 +1,57 @@
+import os
+
+import numpy as np
+import pytest
+
+from recoup.model.errors import UsageError
+from recoup.runtime.cache import FeatureCache
+from recoup.runtime.files import new_folder, replacing
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "a") as file:
+        file.write(b"new")
+        raise KeyboardInterrupt
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+
+
+def test_an_interrupted_folder_never_appears(tmp_path):
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out") as aside:
+        (aside / "half").touch()
+        raise KeyboardInterrupt
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_holds_something_is_not_replaced(tmp_path):
+    (tmp_path / "mine").touch()
+    with pytest.raises(UsageError, match="not empty"), new_folder(tmp_path):
+        pass
+    assert (tmp_path / "mine").exists()
+
+
+def test_a_damaged_cache_entry_is_a_miss(tmp_path):
+    cache = FeatureCache(tmp_path)
+    cache.put("key", {"x": np.arange(100)})
+    assert cache.get("key")["x"].sum() == 4950
+    (entry,) = tmp_path.rglob("*.npz")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert cache.get("key") is None
+
+
+def test_a_cache_that_cannot_be_written_is_only_a_miss(tmp_path):
+    (tmp_path / "file").touch()
+    cache = FeatureCache(tmp_path / "file")
+    cache.put("key", {"x": np.arange(3)})
+    assert cache.get("key") is None
+
+
+def test_pruning_keeps_what_was_used_last(tmp_path):
+    cache = FeatureCache(tmp_path, max_bytes=10_000)
+    for key in "abc":
+        cache.put(key, {"x": np.zeros(1000)})
+    for entry in tmp_path.rglob("*.npz"):
+        os.utime(entry, (1, 1))
+    cache.get("b")
+    cache.prune()
+    assert [key for key in "abc" if cache.get(key)] == ["b"]
