@@ -1,0 +1,203 @@
+"""From releases or episodes to the plain arrays that policies and critics learn from."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from recoup.curate.release.ledger import StoreLike
+from recoup.curate.release.training import Release, open_release
+from recoup.learn.files import Origin
+from recoup.model.episode import Episode
+from recoup.model.errors import ModelError, suggest
+from recoup.model.label import is_negative
+from recoup.model.resolution import Resolved, resolve
+from recoup.model.settings import Settings
+from recoup.model.stream import Signal
+from recoup.model.vocabulary import Role
+
+Array = NDArray[np.float32]
+_EXECUTED = "action.executed"
+
+
+class Columns(Settings):
+    """What a model reads: the `state_streams` side by side, and one stream of actions."""
+
+    state_streams: tuple[str, ...]
+    action_stream: str
+    state: tuple[str, ...]
+    action: tuple[str, ...]
+    grippers: tuple[int, ...] = ()
+
+    def require(self, state: Sequence[str], action: Sequence[str], of: str) -> None:
+        """Refuse other columns than these. A column without a name matches any."""
+        for role, own, given in (("state", self.state, state), ("action", self.action, action)):
+            remedy = "Use a model that was trained on the same columns."
+            if len(own) != len(given):
+                raise ModelError(
+                    f"The model takes {len(own)} {role} columns, but {of} has {len(given)}.", remedy
+                )
+            for mine, theirs in zip(own, given, strict=True):
+                if mine != theirs and not (mine.isdecimal() or theirs.isdecimal()):
+                    raise ModelError(
+                        f"The model takes the {role} column '{mine}' where {of} has '{theirs}'.",
+                        remedy,
+                    )
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """One episode: `actions[t]` was executed after `states[t]`. `negative` is `is_negative`'s."""
+
+    id: str
+    task: str
+    states: Array
+    actions: Array
+    assessment: Resolved
+    negative: bool
+    metadata: Mapping[str, JsonValue]
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def chunks(self, length: int) -> Array:
+        """The actions from each step on, (steps, length, action). The last is repeated to fill."""
+        steps = np.arange(len(self))[:, None] + np.arange(length)
+        return self.actions[np.minimum(steps, len(self) - 1)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Experience:
+    """Trajectories with the same columns, and the releases that they came from."""
+
+    trajectories: tuple[Trajectory, ...]
+    columns: Columns
+    origins: tuple[Origin, ...] = ()
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        return iter(self.trajectories)
+
+    def __len__(self) -> int:
+        return len(self.trajectories)
+
+    def __repr__(self) -> str:
+        return f"Experience({len(self)} episodes of {', '.join(self.tasks)})"
+
+    def __add__(self, other: "Experience") -> "Experience":
+        """Both. An attempt that both hold counts once."""
+        self.columns.require(other.columns.state, other.columns.action, "the other episodes")
+        held = {trajectory.id for trajectory in self} - {""}
+        added = (trajectory for trajectory in other if trajectory.id not in held)
+        origins = tuple(dict.fromkeys(self.origins + other.origins))
+        return Experience((*self, *added), self.columns, origins)
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The tasks' names."""
+        return tuple(sorted({trajectory.task for trajectory in self} - {""}))
+
+    def only(self, trajectories: Iterable[Trajectory]) -> "Experience":
+        """The same with these trajectories instead."""
+        return replace(self, trajectories=tuple(trajectories))
+
+
+Data = Experience | Release | str | Iterable[Release | str] | Iterable[Episode]
+"""What a model can learn from: releases, by name or opened, or episodes in memory."""
+
+
+def load_experience(
+    data: Data,
+    *,
+    store: StoreLike = None,
+    split: str | None = "train",
+    state: Sequence[str] = (),
+    action: str | None = None,
+) -> Experience:
+    """The states and actions of `data`. By default every state stream, and the executed action.
+
+    Episodes in memory have passed no gate, so their labels alone say whether they are negatives.
+    """
+    if isinstance(data, Experience):
+        return data
+    items = [data] if isinstance(data, str | Release) else list(data)
+    parts = [
+        _from_release(open_release(it, store) if isinstance(it, str) else it, split, state, action)
+        for it in items
+        if not isinstance(it, Episode)
+    ]
+    if episodes := [(it, resolve(it.labels)) for it in items if isinstance(it, Episode)]:
+        rows = ((e, e.id or "", said, is_negative(said, defect=False)) for e, said in episodes)
+        parts.append(_gather(rows, state, action))
+    if not parts:
+        raise ModelError("There is nothing to learn from.", "Name a release, or give episodes.")
+    return sum(parts[1:], parts[0])
+
+
+def _from_release(
+    release: Release, split: str | None, state: Sequence[str], action: str | None
+) -> Experience:
+    if release.manifest.recipe.purpose == "evaluation" and split in ("train", None):
+        raise ModelError(
+            f"The release '{release.name}' is for evaluation only.", "Train on another release."
+        )
+    rows = ((s.episode, s.attempt, s.assessment, s.negative) for s in release.samples(split))
+    origin = Origin(release=release.name, sha256=release.info.sha256)
+    return replace(_gather(rows, state, action), origins=(origin,))
+
+
+def _gather(
+    rows: Iterable[tuple[Episode, str, Resolved, bool]], state: Sequence[str], action: str | None
+) -> Experience:
+    columns, trajectories = None, []
+    for episode, attempt, said, negative in rows:
+        title = f"episode {attempt or episode.source.key}"
+        seen, done = _streams(episode, title, state, action)
+        own = Columns(
+            state_streams=tuple(signal.name for signal in seen),
+            action_stream=done.name,
+            state=tuple(signal.column_name(i) for signal in seen for i in range(signal.width)),
+            action=tuple(map(done.column_name, range(done.width))),
+            grippers=done.grippers or (),
+        )
+        columns = columns or own
+        columns.require(own.state, own.action, title)
+        states = np.hstack([signal.values for signal in seen]).astype(np.float32)
+        actions = done.values.astype(np.float32)
+        if not (np.isfinite(states).all() and np.isfinite(actions).all()):
+            raise ModelError(
+                f"The states or actions of {title} are not all finite.",
+                'Leave it out: verdict = ["pass", "warn"] in the recipe does.',
+            )
+        task = episode.task or ""
+        if len(actions):
+            trajectories.append(
+                Trajectory(attempt, task, states, actions, said, negative, episode.metadata)
+            )
+    if columns is None or not trajectories:
+        raise ModelError("There are no steps to learn from.", "Use a release that has episodes.")
+    return Experience(tuple(trajectories), columns)
+
+
+def _streams(
+    episode: Episode, title: str, state: Sequence[str], action: str | None
+) -> tuple[list[Signal], Signal]:
+    signals = {signal.name: signal for signal in episode.signals()}
+    actions = [signal.name for signal in episode.signals(Role.ACTION)]
+    states = list(state) or sorted(signal.name for signal in episode.signals(Role.STATE))
+    action = action or (_EXECUTED if _EXECUTED in signals else next(iter(actions), None))
+    if action is None or not states:
+        raise ModelError(
+            f"There is no {'state' if action else 'action'} stream in {title}.",
+            f"Name one of: {', '.join(signals)}.",
+        )
+    for name in (*states, action):
+        if name not in signals:
+            raise ModelError(f"There is no signal '{name}' in {title}.", suggest(name, signals))
+        if len(signals[name]) != len(signals.get(action, signals[name])):
+            raise ModelError(
+                f"'{name}' and '{action}' differ in length in {title}.",
+                "Learn from a release, which puts all streams on one grid.",
+            )
+    return [signals[name] for name in states], signals[action]

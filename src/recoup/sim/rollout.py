@@ -1,0 +1,172 @@
+"""Runs a policy or an operator through many scenes, a batch at a time."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pydantic import JsonValue
+
+from recoup.model.episode import Episode, Source
+from recoup.model.errors import UsageError
+from recoup.model.label import Label
+from recoup.model.policy import Policy
+from recoup.model.statistics import Rate
+from recoup.model.stream import Clock, Floats, Signal, nominal_times
+from recoup.model.vocabulary import SUCCESSES, ClockKind, Role
+from recoup.runtime.executor import Executor, LocalExecutor
+from recoup.sim.operators import Operator
+from recoup.sim.tasks import ACTION, STATE, Spaces, Task, open_task
+
+BATCH = 50
+"""Scenes in a job. It is fixed so that results do not depend on the number of workers."""
+
+_Decide = Callable[[list[int], Floats], Floats]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rollout:
+    """One attempt. `actions[t]` was executed after `states[t]`, and `states` has one row more."""
+
+    task: Task
+    scene: int
+    states: Floats
+    actions: Floats
+    label: Label
+    noise: float = 0.0
+
+    def __repr__(self) -> str:
+        ending = f"{self.label.outcome} after {len(self.actions)} steps"
+        return f"Rollout({self.task.name}, scene {self.scene}, {ending})"
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether the simulator saw the task done."""
+        return self.label.outcome in SUCCESSES
+
+    def episode(self, metadata: Mapping[str, JsonValue] | None = None) -> Episode:
+        """The recording, as a store or a learner takes it."""
+        spaces, steps = self.task.spaces, len(self.actions)
+        signal = partial(
+            Signal,
+            times_ns=nominal_times(steps, spaces.rate_hz),
+            clock=Clock(ClockKind.MEASURED, "simulated", spaces.rate_hz),
+        )
+        states, actions = self.states[:-1].astype(np.float32), self.actions.astype(np.float32)
+        streams = {
+            STATE: signal(name=STATE, role=Role.STATE, values=states, names=spaces.observation),
+            ACTION: signal(
+                name=ACTION,
+                role=Role.ACTION,
+                values=actions,
+                names=spaces.action,
+                quantity=spaces.quantity,
+                grippers=spaces.grippers,
+            ),
+        }
+        noise = {"exploration_noise": self.noise} if self.noise else {}
+        return Episode(
+            source=Source("simulator", f"{self.task.name}/{self.scene}", "simulator"),
+            streams=streams,
+            task=self.task.name,
+            metadata={"scene": self.scene, **noise, **(metadata or {})},
+            labels=(self.label,),
+        )
+
+
+def roll_out(
+    task: str | Task,
+    actor: Policy | Operator,
+    scenes: Iterable[int],
+    *,
+    noise: float = 0.0,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> list[Rollout]:
+    """One attempt at each scene, until it ends or the task's horizon does.
+
+    `noise` adds one Gaussian offset to each chunk, grippers aside; 1 is half an action's range.
+    The scene and `seed` fix every random draw, so two actors meet the same luck.
+    """
+    return list(stream_rollouts(task, actor, scenes, noise=noise, seed=seed, executor=executor))
+
+
+def stream_rollouts(
+    task: str | Task,
+    actor: Policy | Operator,
+    scenes: Iterable[int],
+    *,
+    noise: float = 0.0,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> Iterator[Rollout]:
+    """`roll_out`, yielding each batch's attempts as it finishes."""
+    if not (math.isfinite(noise) and noise >= 0):
+        raise UsageError(f"Noise cannot be {noise}.", "Give 0 or more, such as 0.25.")
+    numbers = list(scenes)
+    if min([seed, *numbers]) < 0:
+        raise UsageError("Scenes and seeds cannot be negative.", "Give 0 or more.")
+    batches = [numbers[first : first + BATCH] for first in range(0, len(numbers), BATCH)]
+    work = partial(_run, open_task(task), actor, noise, seed)
+    for batch in (executor or LocalExecutor(1)).map(work, batches):
+        yield from batch
+
+
+def success_rate(rollouts: Sequence[Rollout]) -> Rate:
+    """How many succeeded."""
+    return Rate(sum(rollout.succeeded for rollout in rollouts), len(rollouts))
+
+
+def _run(
+    task: Task, actor: Policy | Operator, noise: float, seed: int, scenes: Sequence[int]
+) -> list[Rollout]:
+    spaces, horizon = task.spaces, task.horizon
+    low, high = np.array(spaces.low), np.array(spaces.high)
+    spread = noise * _half_range(spaces)
+    worlds = [task.start(scene) for scene in scenes]
+    decide = _decider(task, actor, [np.random.default_rng([seed, scene, 1]) for scene in scenes])
+    noises = [np.random.default_rng([seed, scene, 2]) for scene in scenes]
+    states = [[world.observation] for world in worlds]
+    actions: list[list[Floats]] = [[] for _ in worlds]
+    while live := [i for i, w in enumerate(worlds) if not w.ended and w.steps < horizon]:
+        chunks = _checked(decide(live, np.stack([states[i][-1] for i in live])), len(live), spaces)
+        for i, chunk in zip(live, chunks, strict=True):
+            world = worlds[i]
+            executed = np.clip(chunk + spread * noises[i].normal(size=len(spread)), low, high)
+            for action in executed[: horizon - world.steps]:
+                world.step(action)
+                actions[i].append(action)
+                states[i].append(world.observation)
+                if world.ended:
+                    break
+    return [
+        Rollout(task, scene, np.array(seen), np.array(done), world.label(), noise)
+        for scene, world, seen, done in zip(scenes, worlds, states, actions, strict=True)
+    ]
+
+
+def _decider(task: Task, actor: Policy | Operator, rngs: list[np.random.Generator]) -> _Decide:
+    if not isinstance(actor, Operator):
+        return lambda live, seen: actor.act(seen, [rngs[i] for i in live])
+    controls = [actor.begin(task, rng) for rng in rngs]
+    return lambda live, seen: np.array([[controls[i](seen[row])] for row, i in enumerate(live)])
+
+
+def _half_range(spaces: Spaces) -> Floats:
+    half = np.subtract(spaces.high, spaces.low) / 2
+    half[~np.isfinite(half)] = 1.0
+    half[list(spaces.grippers)] = 0.0
+    return np.asarray(half, dtype=np.float64)
+
+
+def _checked(proposed: Floats, count: int, spaces: Spaces) -> Floats:
+    chunks, width = np.asarray(proposed, dtype=np.float64), len(spaces.action)
+    if chunks.ndim != 3 or chunks.shape[::2] != (count, width) or not chunks.shape[1]:
+        raise UsageError(
+            f"The policy gave actions of shape {chunks.shape} for {count} observations.",
+            f"Return ({count}, steps, {width}) with at least one step.",
+        )
+    if not np.isfinite(chunks).all():
+        raise UsageError("The policy gave an action that is not finite.", "Check its weights.")
+    return chunks
