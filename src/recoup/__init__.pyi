@@ -2,6 +2,8 @@ from .checking.check import check as check
 from .checking.draft import draft_contract as draft_contract
 from .checking.result import CheckReport as CheckReport
 from .checking.result import EpisodeResult as EpisodeResult
+from .collect.campaign.campaign import Campaign as Campaign
+from .collect.campaign.planning import plan_campaign as plan_campaign
 from .curate.agreement import agreement as agreement
 from .curate.clean import clean as clean
 from .curate.diagnosis.diagnose import diagnose as diagnose

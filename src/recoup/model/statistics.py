@@ -25,12 +25,7 @@ class Rate:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval."""
-        if not self.total:
-            return 0.0, 1.0
-        n, p = self.total, self.count / self.total
-        centre = (p + _Z95**2 / (2 * n)) / (1 + _Z95**2 / n)
-        half = _Z95 * math.sqrt(p * (1 - p) / n + _Z95**2 / (4 * n * n)) / (1 + _Z95**2 / n)
-        return max(0.0, centre - half), min(1.0, centre + half)
+        return wilson(self.count / self.total, self.total) if self.total else (0.0, 1.0)
 
     def as_json(self) -> dict[str, float | None]:
         """The count, total, share and interval as plain numbers."""
@@ -43,6 +38,13 @@ class Rate:
     def __str__(self) -> str:
         share = "" if self.share is None else f" ({self.share:.0%})"
         return f"{self.count:,} of {self.total:,}{share}"
+
+
+def wilson(p: float, n: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a share `p` of `n` trials, which may be an effective number."""
+    centre = (p + _Z95**2 / (2 * n)) / (1 + _Z95**2 / n)
+    half = _Z95 * math.sqrt(p * (1 - p) / n + _Z95**2 / (4 * n * n)) / (1 + _Z95**2 / n)
+    return max(0.0, centre - half), min(1.0, centre + half)
 
 
 def robust_spread(values: ArrayLike) -> float:

@@ -1,0 +1,1 @@
+"""Campaigns: a frozen order of attempts, who may collect, and an honest count."""

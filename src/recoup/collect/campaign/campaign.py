@@ -1,0 +1,296 @@
+"""A campaign in a store. All of its state is in the ledger, so any number of rigs may share it."""
+
+import dataclasses
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import JsonValue
+
+from recoup.collect.campaign import slots
+from recoup.collect.campaign.attempts import TRIALS
+from recoup.collect.campaign.errors import BlockedError, FinishedError
+from recoup.collect.campaign.obstacles import STEPS, Obstacle, Step, stops, unauthorised
+from recoup.collect.campaign.plan import Plan
+from recoup.collect.campaign.slots import Slot
+from recoup.collect.campaign.state import Kind, State, campaign_names
+from recoup.collect.campaign.status import CampaignStatus, status_of
+from recoup.collect.campaign.version import Version
+from recoup.model.contract import Contract
+from recoup.model.errors import CampaignError, UsageError, suggest
+from recoup.runtime.author import default_author
+from recoup.store.catalogue import Catalogue, Reference
+from recoup.store.store import Store
+from recoup.store.transaction import Transaction
+
+Metadata = Mapping[str, JsonValue]
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """An attempt that is now open in the ledger. A preflight trial has no `slot`."""
+
+    id: str
+    slot: Slot | None
+    task: str | None
+    metadata: dict[str, JsonValue]
+
+
+class Campaign:
+    """Hands out slots, keeps rigs that are not fit from collecting, and counts what was done."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        """Use `Campaign.open`."""
+        self.store, self.name = store, name
+        self._latest: State | None = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Campaign({self.name!r})"
+
+    @staticmethod
+    def names(store: Catalogue) -> list[str]:
+        """The store's campaigns, oldest first."""
+        return campaign_names(store)
+
+    @classmethod
+    def open(cls, store: Store, name: str | None = None) -> Self:
+        """The campaign of this name, or else the store's only one."""
+        if not (names := cls.names(store)):
+            raise CampaignError(
+                f"The store {store.path} has no campaign.", "Run `recoup campaign plan FILE`."
+            )
+        if name is None and len(names) > 1:
+            raise CampaignError("The store has several campaigns.", suggest("", names))
+        if name is not None and name not in names:
+            raise CampaignError(f"There is no campaign '{name}'.", suggest(name, names))
+        return cls(store, name or names[0])
+
+    @property
+    def version(self) -> Version:
+        """The version in force, with its cells and its order."""
+        return self._state().version
+
+    @property
+    def plan(self) -> Plan:
+        """The plan in force."""
+        return self.version.plan
+
+    @property
+    def contract(self) -> Contract:
+        """The task contract that was frozen with the plan."""
+        return self.plan.contract
+
+    def status(self) -> CampaignStatus:
+        """The counts, the coverage and the warnings, as of now."""
+        return status_of(self.store, self._state())
+
+    def obstacles(self, rig: str | None = None) -> list[Obstacle]:
+        """What stops the campaign, and what this rig lacks. With none, it may collect."""
+        state = self._state()
+        standing, fresh = stops(state)
+        return [*standing, *fresh, *(unauthorised(state, rig) if rig else ())]
+
+    def next(
+        self, operator: str | None = None, cell: str | None = None, rig: str | None = None
+    ) -> Slot:
+        """The slot that `open_attempt` would take now. With `rig`, also refuse if it is blocked."""
+        if rig:
+            _refuse(self.obstacles(rig))
+        return slots.next_slot(self.store, self._state(), operator, cell)
+
+    def open_attempt(
+        self,
+        *,
+        rig: str = "rig",
+        operator: str | None = None,
+        session: str | None = None,
+        cell: str | None = None,
+        retry_of: Reference | None = None,
+        override: str = "",
+        metadata: Metadata | None = None,
+    ) -> Ticket:
+        """Take the next slot and open its attempt, in one transaction. A retry keeps its slot.
+
+        `override` is the reason for going past a full cell or the retry rules, should that be
+        needed.
+        """
+        with self._turn() as (transaction, state):
+            obstacles = self._stops(transaction, state) + unauthorised(state, rig)
+            if not obstacles:
+                earlier = None if retry_of is None else transaction.find(retry_of)
+                if earlier:
+                    slot = self._retry(transaction, state, earlier, operator, override)
+                else:
+                    slot = self._take(transaction, state, operator, cell, override)
+                own = _of_slot(slot) | {"rig": rig, "session": session}
+                return self._open(transaction, state, slot, own, metadata, earlier)
+        raise _blocked(obstacles)
+
+    def open_trial(
+        self,
+        kind: Literal["nominal", "cancel"],
+        *,
+        rig: str = "rig",
+        operator: str | None = None,
+        session: str | None = None,
+        metadata: Metadata | None = None,
+    ) -> Ticket:
+        """Open a preflight trial. It is kept, but takes no slot and enters no count or release."""
+        if kind not in TRIALS:
+            raise UsageError(f"There is no trial '{kind}'.", suggest(kind, TRIALS))
+        with self._turn() as (transaction, state):
+            _refuse(unauthorised(state, rig, ("checks",)))
+            own = {"preflight_trial": kind, "rig": rig, "operator": operator, "session": session}
+            return self._open(transaction, state, None, own, metadata, None)
+
+    def record_preflight(
+        self,
+        step: Step,
+        passed: bool,
+        *,
+        rig: str = "rig",
+        detail: str = "",
+        attempt: str | None = None,
+        report: Metadata | None = None,
+    ) -> None:
+        """Note how a rig's checks or one of its trials went. Its latest result is what counts."""
+        if step not in STEPS:
+            raise UsageError(f"Preflight has no step '{step}'.", suggest(step, STEPS))
+        result = {"step": step, "passed": bool(passed), "rig": rig, "detail": detail}
+        with self._turn() as (transaction, state):
+            evidence = {"attempt": attempt, "report": report, "setup": state.version.setup}
+            transaction.append(Kind.PREFLIGHT, self.name, result | evidence)
+
+    def override(
+        self, cell: str, reason: str, *, operator: str | None = None, author: str = ""
+    ) -> Slot:
+        """Allow one attempt in a cell that would be refused. It is then the next to be taken."""
+        with self._turn() as (transaction, state):
+            return self._take(transaction, state, operator, cell, _needed(reason), author)
+
+    def stop(self, reason: str, *, author: str = "") -> Obstacle:
+        """Stop every rig from opening another attempt."""
+        message = f"{author or default_author()} stopped it: {_needed(reason).rstrip('.')}."
+        obstacle = Obstacle("manual", message)
+        with self.store.transaction() as transaction:
+            transaction.append(Kind.STOPPED, self.name, obstacle.as_json())
+        return obstacle
+
+    def resume(self, reason: str, *, author: str = "") -> list[Obstacle]:
+        """Record a reason to go on, and return the stops that this lifts."""
+        said = {"reason": _needed(reason), "author": author or default_author()}
+        with self._turn() as (transaction, state):
+            if not (lifted := self._stops(transaction, state)):
+                raise CampaignError(f"'{self.name}' is not stopped.", "There is nothing to do.")
+            messages = [stop.message for stop in lifted]
+            transaction.append(Kind.RESUMED, self.name, said | {"lifted": messages})
+        return lifted
+
+    def _state(self, catalogue: Catalogue | None = None) -> State:
+        with self._lock:
+            self._latest = State.read(catalogue or self.store, self.name, self._latest)
+            return self._latest
+
+    @contextmanager
+    def _turn(self) -> Iterator[tuple[Transaction, State]]:
+        """The writer's turn, with the state at its start. The long read is done beforehand."""
+        self._state()
+        with self.store.transaction() as transaction:
+            yield transaction, self._state(transaction)
+
+    def _stops(self, transaction: Transaction, state: State) -> list[Obstacle]:
+        standing, fresh = stops(state)
+        for stop in fresh:
+            transaction.append(Kind.STOPPED, self.name, stop.as_json())
+        return standing + fresh
+
+    def _take(
+        self,
+        transaction: Transaction,
+        state: State,
+        operator: str | None,
+        cell: str | None,
+        reason: str,
+        author: str = "",
+    ) -> Slot:
+        try:
+            return slots.next_slot(transaction, state, operator, cell)
+        except FinishedError:
+            if cell is None or not reason.strip():
+                raise
+        wanted = slots.find_cell(state, cell)
+        said = {"cell": wanted.name, "operator": operator, "retry_of": None, "reason": reason}
+        number = self._note_override(transaction, state, said, author or operator)
+        return slots.overridden(transaction, state, operator, wanted, number)
+
+    def _retry(
+        self, transaction: Transaction, state: State, id: str, operator: str | None, reason: str
+    ) -> Slot:
+        earlier = transaction.get(id)
+        slot = slots.retried(state, earlier, operator)
+        if not (refusal := slots.retry_refusal(transaction, state, earlier)):
+            return slot
+        if not reason.strip():
+            raise CampaignError(refusal, "Go on to the next slot, or give override=REASON.")
+        said = {"cell": slot.cell, "operator": slot.operator, "retry_of": id, "reason": reason}
+        number = self._note_override(transaction, state, said, slot.operator)
+        return dataclasses.replace(slot, override=number)
+
+    def _note_override(
+        self, transaction: Transaction, state: State, said: dict[str, Any], author: str | None
+    ) -> int:
+        signed = said | {"author": author or default_author()}
+        transaction.append(Kind.OVERRIDDEN, self.name, signed)
+        return len(state.said(Kind.OVERRIDDEN)) + 1
+
+    def _open(
+        self,
+        transaction: Transaction,
+        state: State,
+        slot: Slot | None,
+        own: Metadata,
+        given: Metadata | None,
+        retry_of: str | None,
+    ) -> Ticket:
+        plan, rig = state.plan, state.plan.rig
+        setup = {"robot": rig.robot, "robot_configuration": rig.configuration}
+        setup |= {"calibration": rig.calibration, "calibrated_at": rig.calibrated_at}
+        setup |= {"software_version": rig.recorder, "protocol": plan.protocol.version}
+        named: Metadata = {"campaign": self.name, "campaign_version": state.version.number}
+        unset = ("slot", "block", "family", "override", "preflight_trial")
+        free = {key: value for key, value in (given or {}).items() if key not in unset}
+        metadata = {
+            key: value
+            for layer in (setup, free, own, named)
+            for key, value in layer.items()
+            if value is not None
+        }
+        task = str(metadata.get("task", "")) or plan.task or plan.contract.task
+        id = transaction.open_attempt(task=task, metadata=metadata, retry_of=retry_of)
+        return Ticket(id, slot, task, metadata)
+
+
+def _of_slot(slot: Slot) -> dict[str, JsonValue]:
+    names = ("block", "cell", "family", "operator", "override", "start_from")
+    own: dict[str, JsonValue] = {name: getattr(slot, name) for name in names}
+    return {**slot.conditions, **own, "slot": slot.number, "start_seed": slot.seed}
+
+
+def _needed(reason: str) -> str:
+    if not reason.strip():
+        raise UsageError("The reason is empty.", "Say why, for whoever reads the status later.")
+    return reason.strip()
+
+
+def _blocked(obstacles: list[Obstacle]) -> BlockedError:
+    first = obstacles[0]
+    stopped = "" if first.rule == "preflight" else "The campaign is stopped. "
+    return BlockedError(stopped + first.message, first.remedy)
+
+
+def _refuse(obstacles: list[Obstacle]) -> None:
+    if obstacles:
+        raise _blocked(obstacles)

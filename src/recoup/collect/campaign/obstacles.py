@@ -1,0 +1,118 @@
+"""What keeps a rig from collecting: a preflight that it lacks, or a stop that nobody has lifted."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import numpy as np
+
+from recoup.collect.campaign.attempts import TRIALS
+from recoup.collect.campaign.state import Kind, State
+from recoup.model.vocabulary import Outcome
+
+Step = Literal["checks", "nominal", "cancel"]
+
+STEPS = ("checks", *TRIALS)
+_NAMES = {"checks": "checks", "nominal": "nominal trial", "cancel": "cancelled trial"}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """One reason not to collect. `about` names the attempts, the confound or the step at fault."""
+
+    rule: Literal["preflight", "defects", "unsafe", "confounded", "manual"]
+    message: str
+    about: tuple[str, ...] = ()
+
+    @property
+    def remedy(self) -> str:
+        """How to get past it."""
+        if self.rule == "preflight":
+            return "Run `recoup campaign preflight`."
+        return "Put it right, then record why: `recoup campaign resume --reason TEXT`."
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        return asdict(self)
+
+
+def unauthorised(state: State, rig: str, steps: tuple[str, ...] = STEPS) -> list[Obstacle]:
+    """The first step of the preflight that this rig has yet to pass, if there is one."""
+    latest = {said["step"]: said for said in state.said(Kind.PREFLIGHT) if said["rig"] == rig}
+    return [
+        Obstacle("preflight", f"Rig '{rig}' is not authorised: {why}.", (step,))
+        for step in steps
+        if (why := _why_not(state, step, latest.get(step)))
+    ][:1]
+
+
+def _why_not(state: State, step: str, result: dict[str, Any] | None) -> str:
+    name, hours = f"preflight {_NAMES[step]}", state.plan.preflight_valid_h
+    if result is None:
+        return f"it has not passed the {name}"
+    if not result["passed"]:
+        detail = result["detail"].rstrip(".")
+        return f"it failed the {name}" + (detail and f" ({detail})")
+    if result["setup"] != state.version.setup:
+        return f"the contract or the rig has been amended since the {name}"
+    age_h = (datetime.now(UTC) - datetime.fromisoformat(result["time"])) / timedelta(hours=1)
+    if hours and step == "checks" and age_h > hours:
+        return f"its {name} are over {hours:g} h old"
+    return ""
+
+
+def stops(state: State) -> tuple[list[Obstacle], list[Obstacle]]:
+    """The stops in force: those that the ledger has, and those that have newly come about.
+
+    A stop stays until it is lifted, even if its cause goes away. What a recorded stop was about
+    never stops the campaign by the same rule again.
+    """
+    standing: list[Obstacle] = []
+    known: dict[str, set[str]] = {"defects": set(), "unsafe": set(), "confounded": set()}
+    for event in state.events:
+        if event.kind == Kind.RESUMED:
+            standing = []
+        elif event.kind == Kind.STOPPED:
+            said = event.readable()
+            standing.append(Obstacle(said["rule"], said["message"], tuple(said["about"])))
+            known.setdefault(said["rule"], set()).update(said["about"])
+    rules = state.plan.stop
+    return standing, [
+        *(_repeated_defects(state, known["defects"]) if rules.defects else ()),
+        *(_unsafe(state, known["unsafe"]) if rules.unsafe else ()),
+        *(_confounded(state, known["confounded"]) if rules.confounded else ()),
+    ]
+
+
+def _repeated_defects(state: State, known: set[str]) -> Iterator[Obstacle]:
+    attempts, rule = state.attempts, state.plan.stop
+    faulty = attempts.flag("defect") | attempts["outcome"].among([Outcome.INCOMPLETE])
+    faulty &= ~attempts.named(known)
+    for rig, count in attempts["rig"].counts(faulty).items():
+        if count < rule.defects:
+            continue
+        here = attempts["rig"].among([rig])
+        turns = np.flatnonzero(faulty[here])
+        spans = turns[rule.defects - 1 :] - turns[: count - rule.defects + 1] + 1
+        if spans.min() <= rule.within:
+            message = (
+                f"Rig '{rig}' made {rule.defects} defective or incomplete recordings within "
+                f"{spans.min()} attempts."
+            )
+            yield Obstacle("defects", message, tuple(attempts.ids(faulty & here)))
+
+
+def _unsafe(state: State, known: set[str]) -> Iterator[Obstacle]:
+    attempts = state.attempts
+    unsafe = attempts.flag("safety_review") | attempts["outcome"].among([Outcome.SAFETY_STOP])
+    if state.plan.stop.collisions:
+        unsafe |= attempts.flag("collided") | attempts["mode"].among(["collision"])
+    for id in attempts.ids(unsafe & ~attempts.named(known)):
+        yield Obstacle("unsafe", f"Attempt {id} had an unsafe event.", (id,))
+
+
+def _confounded(state: State, known: set[str]) -> Iterator[Obstacle]:
+    for confound in state.confounding:
+        if (pair := f"{confound.by} {confound.factor}") not in known:
+            yield Obstacle("confounded", confound.message, (pair,))

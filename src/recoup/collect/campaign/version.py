@@ -1,0 +1,173 @@
+"""A frozen plan with its cells and its order, as the ledger holds it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recoup.collect.campaign.attempts import Coded
+from recoup.collect.campaign.cells import Cell, left_out, make_cells
+from recoup.collect.campaign.confounding import Confound, in_schedule
+from recoup.collect.campaign.plan import Plan
+from recoup.collect.campaign.schedule import Place, make_schedule
+from recoup.model.errors import CampaignError
+from recoup.store.ledger import Event, digest
+
+_DESIGN = ("seed", "block_size", "operators")
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """One version of a campaign. An amendment makes the next, and says what `changed` and why.
+
+    `order` holds the places as columns, with cells and operators by position, since it is large.
+    `last` is the highest slot number that any version has used.
+    """
+
+    number: int
+    plan: Plan
+    cells: dict[str, Cell]
+    order: dict[str, list[Any]]
+    last: int
+    author: str
+    reason: str = ""
+    changed: tuple[str, ...] = ()
+    frozen_at: str | None = None
+
+    @classmethod
+    def first(cls, plan: Plan, author: str) -> Self:
+        """Version 1 of a plan."""
+        cells = {cell.name: cell for cell in make_cells(plan)}
+        places = make_schedule(plan, list(cells.values()))
+        return cls(1, plan, cells, _columns(places, cells), len(places), author)
+
+    def amended(self, plan: Plan, taken: Collection[int], author: str, reason: str) -> "Version":
+        """The next version. Slots already `taken` stay; the rest are dealt again if they must."""
+        old, new = self.plan.protocol, plan.protocol
+        if old.text != new.text and old.version == new.version:
+            raise CampaignError(
+                f"The protocol's text has changed, but it is still version {old.version}.",
+                "Give it a new version, so that attempts show which one was followed.",
+            )
+        cells, order, last = self.cells, self.order, self.last
+        wanted = make_cells(plan)
+        if _design(plan, wanted) != _design(self.plan, self.planned):
+            kept = [place for place in self.places if place.number in taken]
+            places = make_schedule(plan, wanted, kept, first=last + 1)
+            cells = {cell.name: cell for cell in wanted}
+            for place in kept:
+                if place.cell not in cells:
+                    cells[place.cell] = self.cells[place.cell].model_copy(update={"quota": 0})
+            order, last = _columns(places, cells), last + len(places) - len(kept)
+        changed = self.changes(plan)
+        return Version(self.number + 1, plan, cells, order, last, author, reason, changed)
+
+    def changes(self, plan: Plan) -> tuple[str, ...]:
+        """The keys in which another plan differs from this one."""
+        old, new = (each.model_dump(mode="json") for each in (self.plan, plan))
+        return tuple(key for key in new if new[key] != old[key])
+
+    @classmethod
+    def read(cls, event: Event) -> Self:
+        """From the event that froze it."""
+        data = dict(event.readable())
+        data["plan"] = Plan.model_validate(data["plan"])
+        data["cells"] = {cell["name"]: Cell.model_validate(cell) for cell in data["cells"]}
+        return cls(**data | {"changed": tuple(data["changed"]), "frozen_at": event.time})
+
+    def payload(self) -> dict[str, Any]:
+        """What the ledger keeps. The order is kept whole, so no later recoup can alter it."""
+        plain = ("number", "order", "last", "author", "reason", "changed")
+        return {name: getattr(self, name) for name in plain} | {
+            "plan": self.plan.model_dump(mode="json", by_alias=True),
+            "cells": [cell.model_dump(exclude_defaults=True) for cell in self.cells.values()],
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, with a row for each slot."""
+        return self.summary() | {
+            "plan": self.plan.model_dump(mode="json", by_alias=True),
+            "cells": [cell.model_dump(mode="json") for cell in self.cells.values()],
+            "left_out": self.left_out,
+            "confounding": [confound.as_json() for confound in self.confounding],
+            "slots": [place._asdict() for place in self.places],
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """Which version this is, who froze it and why."""
+        names = ("scheduled", "frozen_at", "author", "reason", "changed")
+        head = {"schema": 1, "campaign": self.plan.name, "version": self.number}
+        return head | {name: getattr(self, name) for name in names}
+
+    @property
+    def scheduled(self) -> int:
+        """The denominator: how many attempts the order holds."""
+        return len(self.order["number"])
+
+    @property
+    def planned(self) -> list[Cell]:
+        """The cells that have a quota."""
+        return [cell for cell in self.cells.values() if cell.quota]
+
+    @property
+    def places(self) -> list[Place]:
+        """The whole order."""
+        return [self.place(row) for row in range(self.scheduled)]
+
+    def place(self, row: int) -> Place:
+        """The place at one position of the order."""
+        number, block, repeat = (self.order[name][row] for name in ("number", "block", "repeat"))
+        return Place(number, block, str(self.cell.at(row)), repeat, self.operator.at(row))
+
+    @cached_property
+    def numbers(self) -> NDArray[np.int64]:
+        """Each place's slot number. They ascend."""
+        return np.array(self.order["number"], dtype=np.int64)
+
+    @cached_property
+    def cell(self) -> Coded:
+        """Each place's cell."""
+        return Coded(np.array(self.order["cell"], dtype=np.int64), list(self.cells))
+
+    @cached_property
+    def operator(self) -> Coded:
+        """Each place's operator."""
+        return Coded(np.array(self.order["operator"], dtype=np.int64), self.order["operators"])
+
+    @cached_property
+    def block(self) -> Coded:
+        """Each place's block."""
+        blocks, codes = np.unique(self.order["block"], return_inverse=True)
+        return Coded(codes, [str(block) for block in blocks])
+
+    @cached_property
+    def left_out(self) -> dict[str, str]:
+        """The cells that must not be collected, each with the reason."""
+        return left_out(self.plan)
+
+    @cached_property
+    def confounding(self) -> list[Confound]:
+        """The factors that this order cannot tell from the operators."""
+        return in_schedule(self.operator, self.cell, self.cells, self.plan.factors)
+
+    @cached_property
+    def setup(self) -> str:
+        """A digest of what a preflight vouches for: the contract and the rig."""
+        return digest([self.plan.contract.digest(), self.plan.rig.model_dump(exclude_none=True)])
+
+
+def _design(plan: Plan, cells: Sequence[Cell]) -> object:
+    apart = [name for name, family in plan.families.items() if family.apart]
+    return [getattr(plan, name) for name in _DESIGN], apart, list(cells)
+
+
+def _columns(places: Sequence[Place], cells: Collection[str]) -> dict[str, list[Any]]:
+    order = {name: [getattr(place, name) for place in places] for name in Place._fields}
+    order["operators"] = list(dict.fromkeys(order["operator"]))
+    for name, known in (("cell", cells), ("operator", order["operators"])):
+        positions = {value: position for position, value in enumerate(known)}
+        order[name] = [positions[value] for value in order[name]]
+    return order
