@@ -144,7 +144,7 @@ class ClockOffset(Gate):
                     severity, why = Severity.FAIL, "they lie after the samples were received"
                 elif abs(one.offset_s - norm_s) > budget_s:
                     severity, why = Severity.FAIL, f"the rig's norm is {norm_s * 1e3:+.0f} ms"
-                elif setting.contract.timing.sync_method:
+                elif setting.contract.timing.sync_method or member.metadata.get("sync_method"):
                     continue
                 else:
                     severity, why = Severity.WARN, "either its clock is off or its link is slow"
