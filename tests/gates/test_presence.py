@@ -52,3 +52,9 @@ def test_an_empty_episode_fails_alone():
         empty = changed(empty, name, values=np.empty((0, 4)), times_ns=np.empty(0, np.int64))
     report = check(nominal(0), empty, nominal(2))
     assert [episode.verdict for episode in report.episodes] == ["pass", "fail", "pass"]
+
+
+def test_a_wider_stream_with_other_column_names_only_warns():
+    arms = [nominal(n, names={"state": list("abcd")}) for n in range(3)]
+    hand = changed(nominal(3), "state", values=np.zeros((180, 6)), names=tuple("uvwxyz"))
+    assert [f.severity for f in anywhere(check(*arms, hand), "stream.shape")] == ["warn"]

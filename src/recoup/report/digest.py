@@ -1,6 +1,5 @@
 """A check's results arranged for people. The terminal and the HTML report both show this."""
 
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -102,8 +101,9 @@ def place(finding: Finding, episode: EpisodeResult | None = None) -> str:
 
 def episode_names(report: CheckReport) -> dict[str, str]:
     """Each episode's name by its id, with its dataset's folder where names alone would clash."""
-    folder = "".join(os.path.commonprefix([e.name for e in report.episodes]).rpartition("/")[:2])
-    names = {episode.id: episode.name.removeprefix(folder) for episode in report.episodes}
+    folders = {episode.name.rpartition("/")[0] for episode in report.episodes}
+    shared = f"{folders.pop()}/" if len(folders) == 1 else ""
+    names = {episode.id: episode.name.removeprefix(shared) for episode in report.episodes}
     if len(set(names.values())) == len(names):
         return names
     return {
