@@ -43,6 +43,7 @@ from .model.episode import Source as Source
 from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label
+from .report.html import write_report as write_report
 from .store.extract import extract as extract
 from .store.filter import Filter as Filter
 from .store.record import Record as Record
