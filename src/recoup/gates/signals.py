@@ -14,7 +14,7 @@ from recoup.model.finding import Finding
 from recoup.model.stream import Floats
 from recoup.model.vocabulary import Severity
 
-NO_MOTION = "there is no action or state stream with enough samples"
+NO_MOTION = "There is no action or state stream with enough samples."
 MOST_FINDINGS = 5
 """How many findings of one code an episode lists. The largest are kept."""
 
@@ -54,6 +54,11 @@ def listing(names: Sequence[str], most: int = 8) -> str:
 def amount(value: float) -> str:
     """Three significant digits, without an exponent for ordinary sizes."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def in_ms(seconds: float) -> int:
+    """Whole milliseconds, which unlike a rounded float cannot print as "-0"."""
+    return round(1000 * seconds)
 
 
 def finding(

@@ -76,7 +76,7 @@ class Limit(Gate):
         recording = recording_of(subject)
         checked = [outside_bounds(subject, track, self.tolerance) for track in recording.motion]
         if all(events is None for events in checked):
-            yield Unchecked(gate=self.name, reason="no contract declares joint limits")
+            yield Unchecked(gate=self.name, reason="No contract declares joint limits.")
         for event in largest(merged([e for events in checked for e in events or ()], 0.5)):
             yield past_bound(self.name, recording.rig.streams[event.stream], event)
 

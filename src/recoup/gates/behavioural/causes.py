@@ -8,6 +8,7 @@ from recoup.model.episode import Episode
 from recoup.model.vocabulary import Role
 
 _MARGIN_S = 0.25
+_START_UP_S = 0.5
 
 
 def mode_changes(episode: Episode) -> list[Event]:
@@ -56,7 +57,7 @@ def _at(time_s: float) -> Event:
 
 
 def _at_an_edge(recording: Recording, jump: Event) -> bool:
-    """First samples are often stale, and a stream that was shifted has a seam near one end."""
+    """Commands leap as a controller takes hold, and a shifted stream has a seam near one end."""
     track = recording.tracks[jump.stream]
     seam = 0.0
     for pair in recording.derive(alignment.pairs):
@@ -64,7 +65,7 @@ def _at_an_edge(recording: Recording, jump: Event) -> bool:
         if excess > pair.frame_s:
             seam = max(seam, excess + 3 * pair.frame_s)
     from_start, to_end = jump.start_s - track.times_s[0], track.times_s[-1] - jump.start_s
-    return bool(from_start < max(seam, 2.5 * track.period_s) or to_end < seam)
+    return bool(from_start < max(seam, _START_UP_S, 2.5 * track.period_s) or to_end < seam)
 
 
 def _skips_ahead(recording: Recording, jump: Event) -> bool:

@@ -34,7 +34,7 @@ class Collision(Gate):
         recording = recording_of(subject)
         tracks = [t for t in recording.of(Role.FORCE, Role.EFFORT) if not t.profile.gripper.all()]
         if not any(track.values.any() for track in tracks):
-            yield Unchecked(gate=self.name, reason="no force or effort was recorded")
+            yield Unchecked(gate=self.name, reason="No force or effort was recorded.")
             return
         over = [event for track in tracks for event in outside_bounds(subject, track, 0) or ()]
         for event in largest(merged(over, 0.5)):
@@ -61,7 +61,7 @@ class Collision(Gate):
 
 @dataclass(frozen=True)
 class Mode(Gate):
-    """More than `max_changes` changes of control mode that no recorded intervention accounts for."""
+    """More than `max_changes` changes of control mode outside recorded interventions."""
 
     name: ClassVar[str] = "motion.mode"
     codes: ClassVar[dict[str, str]] = {"motion.mode": "Control mode changed"}
@@ -71,7 +71,7 @@ class Mode(Gate):
     def inspect(self, subject: Subject) -> Iterator[Note]:
         episode = subject.episode
         if not episode.signals(Role.CONTROL_MODE):
-            yield Unchecked(gate=self.name, reason="no control mode was recorded")
+            yield Unchecked(gate=self.name, reason="No control mode was recorded.")
             return
         takeovers = [
             Event("", (), time_s, time_s)
@@ -86,7 +86,7 @@ class Mode(Gate):
             yield Finding(
                 code=self.name,
                 severity=Severity.WARN,
-                message=f"The control mode in '{first.stream}' changes {times} {first.start_s:.1f} s.",
+                message=f"The control mode '{first.stream}' changes {times} {first.start_s:.1f} s.",
                 stream=first.stream,
                 start_s=first.start_s,
                 end_s=max(change.end_s for change in found),

@@ -31,7 +31,7 @@ class Tracking(Gate):
     def inspect(self, subject: Subject) -> Iterator[Note]:
         recording = recording_of(subject)
         if all(pair.gripper.all() for pair in recording.derive(alignment.pairs)):
-            yield Unchecked(gate=self.name, reason="no action column was seen to drive a joint")
+            yield Unchecked(gate=self.name, reason="No action column was seen to drive a joint.")
             return
         found = recording.derive(gaps.gaps, self.min_gap, self.min_duration_s, self.habit_ratio)
         if not found or recording.exploring:

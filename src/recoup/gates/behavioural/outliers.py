@@ -31,7 +31,7 @@ def _by_task(
         if len(group) >= least:
             yield group
         else:
-            reason = f"fewer than {least} episodes share a task, too few to tell what is usual"
+            reason = f"Fewer than {least} episodes share a task, too few to tell what is usual."
             yield from ((member, Unchecked(gate=gate, reason=reason)) for member in group)
 
 
@@ -39,7 +39,7 @@ def _by_task(
 class Regrasp(Gate):
     """A gripper that cycles `min_extra` more times than is usual for the task, and twice as often.
 
-    One cycle fewer than that is noted.
+    The excess must also be beyond chance, for a count. One cycle fewer than that is noted.
     """
 
     name: ClassVar[str] = "motion.regrasp"
@@ -61,7 +61,8 @@ class Regrasp(Gate):
                 continue
             counts = [member.sketch.size for member in group]
             usual = float(np.median(counts))
-            limit = usual + max(self.min_extra, usual, 4 * robust_spread(counts))
+            chance = max(3 * math.sqrt(usual), 4 * robust_spread(counts))
+            limit = usual + max(self.min_extra, usual, chance)
             for member in group:
                 if (cycles := member.sketch).size >= max(limit - 1, usual + 1):
                     severity = Severity.WARN if cycles.size >= limit else Severity.INFO

@@ -16,7 +16,7 @@ from recoup.model.vocabulary import Role, Severity
 
 @dataclass(frozen=True)
 class Jerk(Gate):
-    """A spike of `min_spike` ranges or a jump of `min_jump`, `habit_ratio` times the rig's usual."""
+    """A spike of `min_spike` ranges or a jump of `min_jump`, `habit_ratio` times the usual."""
 
     name: ClassVar[str] = "motion.jerk"
     codes: ClassVar[dict[str, str]] = {"motion.jerk": "Jerk"}

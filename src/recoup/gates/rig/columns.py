@@ -133,7 +133,7 @@ def _span(samples: Sequence[Samples]) -> Floats:
 
 
 def _noise(values: Floats) -> Floats:
-    """The deviation of white noise, from the calmest fourth differences, where motion adds least."""
+    """The deviation of white noise, from the calmest fourth differences: motion adds least."""
     if values.shape[1] < 8:
         return np.zeros(len(values))
     return quantile(np.abs(np.diff(values, 4)), 0.25) / (0.3186 * math.sqrt(70))

@@ -8,7 +8,7 @@ import numpy as np
 
 from recoup.gates.base import Gate, Measure, Member, Note, Setting, Sketch, Subject
 from recoup.gates.rig.evidence.alignment import Lag, lags
-from recoup.gates.signals import recording_of
+from recoup.gates.signals import in_ms, recording_of
 from recoup.model.finding import Finding, Unchecked
 from recoup.model.statistics import robust_spread
 from recoup.model.vocabulary import Role, Severity
@@ -35,14 +35,14 @@ class ActionLag(Gate):
     def inspect(self, subject: Subject) -> Iterator[Note | Sketch]:
         recording = recording_of(subject)
         if not (recording.of(Role.ACTION) and recording.of(Role.STATE)):
-            yield Unchecked(gate=self.name, reason="it takes both an action and a state stream")
+            yield Unchecked(gate=self.name, reason="It takes both an action and a state stream.")
         elif found := recording.derive(lags):
             best = min(found, key=lambda lag: lag.error_s)
             yield Measure("action_lag_s", best.lag_s)
             yield Measure("action_lag_error_s", best.error_s)
             yield Sketch((recording.exploring, sorted(found, key=lambda lag: lag.error_s)))
         else:
-            reason = "the motion is too weak, too short or too unlike the commands to show a lag"
+            reason = "The motion is too weak, too short or too unlike the commands to show a lag."
             yield Unchecked(gate=self.name, reason=reason)
 
     def pool(self, members: Sequence[Member], setting: Setting) -> Pooled:
@@ -69,7 +69,7 @@ class ActionLag(Gate):
             yield from self._judge_norm(first, norm, spread, len(values))
         for member, lag in group:
             if not agreed:
-                reason = "fewer than three episodes show a lag, too few to tell the rig's norm"
+                reason = "Fewer than three episodes show a lag, too few to tell the rig's norm."
                 yield member, Unchecked(gate=self.name, reason=reason)
                 continue
             if lag is member.sketch[1][0]:
@@ -85,8 +85,8 @@ class ActionLag(Gate):
             severity=Severity.FAIL,
             message=f"'{lag.action}' is {abs(excess) / lag.period_s:.1f} frames "
             f"{'early' if excess > 0 else 'late'}: '{lag.state}' trails it by "
-            f"{1000 * lag.lag_s:.0f} ± {max(1, 2000 * lag.error_s):.0f} ms, "
-            f"against {1000 * norm:.0f} ms on this rig.",
+            f"{in_ms(lag.lag_s)} ± {max(1, in_ms(2 * lag.error_s))} ms, "
+            f"against {in_ms(norm)} ms on this rig.",
             stream=lag.action,
             start_s=0.0,
             end_s=member.duration_s,

@@ -13,7 +13,7 @@ from recoup.model.vocabulary import Role, Severity
 
 @dataclass(frozen=True)
 class Stuck(Gate):
-    """Readings that repeat exactly for `min_duration_s` while commands cover `min_travel` ranges."""
+    """Readings that repeat exactly for `min_duration_s` while commands go `min_travel` ranges."""
 
     name: ClassVar[str] = "stream.stuck"
     codes: ClassVar[dict[str, str]] = {"stream.stuck": "Sensor frozen"}
@@ -24,7 +24,7 @@ class Stuck(Gate):
     def inspect(self, subject: Subject) -> Iterator[Note]:
         recording = recording_of(subject)
         if not recording.of(Role.STATE):
-            yield Unchecked(gate=self.name, reason="there is no state stream with enough samples")
+            yield Unchecked(gate=self.name, reason="There is no state stream with enough samples.")
             return
         proof = "while the commands move" if recording.of(Role.ACTION) else "and then jumps"
         for hold in largest(recording.derive(holds, self.min_duration_s, self.min_travel)):

@@ -149,7 +149,7 @@ class Constant(Gate):
                         code=self.name,
                         severity=Severity.WARN,
                         message=f"'{name}' never changes in {len(names)} of its {profile.width} "
-                        f"columns ({listing(names)}), so normalising by their spread divides by zero.",
+                        f"columns ({listing(names)}), so normalising them divides by zero.",
                         stream=name,
                         columns=tuple(names),
                         value=len(names),

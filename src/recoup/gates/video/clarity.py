@@ -2,8 +2,8 @@
 
 A picture that shows nothing fails on its own. Anything milder is a dip in one quality of the
 picture, which warns if it is deeper than a fixed camera's dips usually are. A carried camera loses
-light, detail and focus at every grasp, so there it must come and go suddenly. The gates rank in the order of `_RANKED`, so that a dark
-picture is not also covered and blurred.
+light, detail and focus at every grasp, so there it must come and go suddenly. The gates rank in the
+order of `_RANKED`, so that a dark picture is not also covered and blurred.
 """
 
 from collections import Counter

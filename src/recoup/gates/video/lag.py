@@ -9,6 +9,7 @@ the windows agree gives the uncertainty.
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,7 +137,7 @@ def _main_motions(course: Course, frames_s: Floats) -> Floats | None:
 def _liveliest(energy: Floats) -> list[slice]:
     """A long episode is judged by a few stretches, so that time and memory stay bounded."""
     edges = np.linspace(0, len(energy), -(-len(energy) // _SEGMENT) + 1).astype(int)
-    parts = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+    parts = [slice(start, stop) for start, stop in pairwise(edges)]
     return sorted(parts, key=lambda part: -np.sqrt(energy[part]).sum())[:_SEGMENTS]
 
 

@@ -57,7 +57,9 @@ class VideoFrozen(CameraGate):
             if not take.unchanging:
                 yield Sketch(_Life(travel))
             elif take.moving.sum() >= take.frames_in(2 * self.min_duration_s, least=4):
-                yield Sketch(_Life(travel, True, take.exact, self._finding(take, 0, len(take.footage))))
+                yield Sketch(
+                    _Life(travel, True, take.exact, self._finding(take, 0, len(take.footage)))
+                )
 
     def compare(self, camera: str, seen: Sequence[Seen], setting: Setting) -> Pooled:
         """A video that never changes is frozen if such motion shows in other episodes."""

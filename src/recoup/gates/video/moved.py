@@ -94,8 +94,8 @@ class VideoMoved(CameraGate):
         elif len(moved) > max(2, len(seen) // 10) or 2 * len(moved) >= len(seen):
             one, shift = max(moved, key=lambda pair: pair[1].size)
             message = (
-                f"'{camera}' stands elsewhere in {len(moved):,} of {len(seen):,} episodes, first in "
-                f"{moved[0][0].member.name}. At most, in {one.member.name}, {_described(shift)}."
+                f"'{camera}' stands elsewhere in {len(moved):,} of {len(seen):,} episodes, first "
+                f"in {moved[0][0].member.name}. At most, in {one.member.name}, {_described(shift)}."
             )
             ids = tuple(one.member.id for one, _ in moved)
             yield None, self._finding(camera, message, shift, episodes=ids)

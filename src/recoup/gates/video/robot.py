@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from recoup.gates.base import Subject
 from recoup.gates.rig.arrays import resample, running_sum, steps_of
-from recoup.gates.rig.recording import Recording
+from recoup.gates.rig.evidence.spikes import calmed
 from recoup.gates.rig.track import Track
+from recoup.gates.signals import recording_of
 from recoup.model.stream import Floats
 from recoup.model.vocabulary import Role
 
@@ -59,7 +60,7 @@ def course(subject: Subject, camera: str) -> Course | None:
 
 def course_of(subject: Subject, camera: str, role: Role) -> Course | None:
     """All streams of one role as one course, or None if none of their columns ever moves."""
-    tracks = [t for t in subject.derive(_recording).of(role) if t.profile.moving.any()]
+    tracks = [t for t in recording_of(subject).derive(calmed).values() if t.profile.role is role]
     # Velocities add nothing to positions but noise.
     placed = role is Role.STATE and any((t.profile.moving & t.profile.joint).any() for t in tracks)
     parts = [(t, t.profile.moving & ~(t.profile.rate & placed)) for t in tracks]
@@ -77,10 +78,6 @@ def course_of(subject: Subject, camera: str, role: Role) -> Course | None:
         rows_s = np.arange(len(stream)) * lead.period_s
         times_s, frames_s = np.interp(times_s, lead.times_s, rows_s), rows_s
     return Course(role, np.vstack(positions), np.concatenate(noise), times_s, frames_s)
-
-
-def _recording(subject: Subject) -> Recording:
-    return Recording(subject.episode, subject.setting.rig)
 
 
 def _scale(track: Track) -> Floats:

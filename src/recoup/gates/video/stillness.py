@@ -98,11 +98,14 @@ def holds(footage: Footage, change: Floats, least: int) -> Iterator[Hold]:
                 yield Hold(first - 1, stop, level, exact)
 
 
-def trimmed(hold: Hold, change: Floats) -> Hold:
-    """Without the slow motion that a loose tolerance has let in at its ends."""
+def trimmed(hold: Hold, footage: Footage, change: Floats) -> Hold:
+    """Without the slow motion that a loose tolerance has let in. Unlike a keyframe, it adds up."""
     steps = change[hold.steps]
-    quiet = np.flatnonzero(steps <= max(3 * float(np.median(steps)), NOISE))
-    return replace(hold, start=hold.start + int(quiet[0]), stop=hold.start + int(quiet[-1]) + 2)
+    quiet = steps <= max(3 * float(np.median(steps)), NOISE)
+    adding = footage.drift[hold.steps] > 1.5 * steps + NOISE
+    first, stop = max(runs(quiet | ~adding), key=lambda run: quiet[run[0] : run[1]].sum())
+    kept = hold.start + first + np.flatnonzero(quiet[first:stop])
+    return replace(hold, start=int(kept[0]), stop=int(kept[-1]) + 2)
 
 
 def ends_in_jump(hold: Hold, footage: Footage, change: Floats) -> bool:
@@ -112,7 +115,10 @@ def ends_in_jump(hold: Hold, footage: Footage, change: Floats) -> bool:
     following = slice(hold.stop + 1, hold.stop + 1 + _EDGE)
     after = np.nan_to_num(change[following]).max(initial=0)
     # A keyframe can refresh a still scene by a few levels, but the scene stays still afterwards.
-    if jump <= POP and not np.nan_to_num(footage.drift[hold.stop + DRIFT_FRAMES :][:1]).sum() > hold.visible:
+    if (
+        jump <= POP
+        and not np.nan_to_num(footage.drift[hold.stop + DRIFT_FRAMES :][:1]).sum() > hold.visible
+    ):
         return False
     return bool(jump > 1.8 * after or _stands_out(footage.energy, hold.stop, following) > 1.8)
 
@@ -123,18 +129,15 @@ def _stands_out(energy: Singles, frame: int, others: slice) -> float:
 
 def expected_change(change: Floats, speeds: Floats, known: Mask) -> Floats:
     """The change that each frame should show, from how each joint showed in the `known` frames."""
-    from scipy.optimize import nnls
-
     rows = np.flatnonzero(known & ~np.isnan(change))
     rows = rows[:: len(rows) // 2000 + 1]
     if len(rows) < 4 * _EDGE:
         # Too few frames to tell the joints apart.
         total = speeds.sum(axis=0)
-        return np.asarray(total * change[rows].sum() / max(total[rows].sum(), 1e-3 * total.sum(), 1e-9))
-    try:
-        weights = nnls(speeds[:, rows].T, _recent(change)[rows])[0]
-    except RuntimeError:
-        return np.zeros(len(change))
+        return np.asarray(
+            total * change[rows].sum() / max(total[rows].sum(), 1e-3 * total.sum(), 1e-9)
+        )
+    weights = _positive_fit(speeds[:, rows], _recent(change)[rows])
     # A joint that hardly moved in those frames must not be extrapolated.
     return np.asarray(weights @ np.minimum(speeds, speeds[:, rows].max(axis=1, keepdims=True)))
 
@@ -170,6 +173,20 @@ def hides_motion(
 def is_exact(noise: Floats) -> bool:
     """Whether most of these frames are copies, without even a sensor's noise."""
     return bool(np.mean(noise < _EXACT) > 0.4)
+
+
+def _positive_fit(causes: Floats, effect: Floats) -> Floats:
+    """Least squares without negative weights. Importing SciPy's costs each worker a second."""
+    gram, cross = causes @ causes.T, causes @ effect
+    gram += (1e-6 * gram.trace() + 1e-12) * np.eye(len(gram))
+    weights, kept = np.zeros(len(gram)), np.arange(len(gram))
+    while kept.size:
+        fitted = np.linalg.solve(gram[np.ix_(kept, kept)], cross[kept])
+        if fitted.min() >= 0:
+            weights[kept] = fitted
+            break
+        kept = np.delete(kept, (fitted * np.sqrt(gram[kept, kept])).argmin())
+    return weights
 
 
 def _recent(change: Floats) -> Floats:

@@ -60,7 +60,7 @@ class VideoSwapped(Gate):
                 code=self.name,
                 severity=Severity.FAIL,
                 stream=camera,
-                message=f"'{camera}' shows what '{other}' shows in other episodes: they are swapped.",
+                message=f"'{camera}' shows what '{other}' usually shows: they are swapped.",
                 start_s=0.0,
                 end_s=member.duration_s,
                 value=swap.score,

@@ -7,6 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from recoup.gates.base import Measure, Note, Setting, Sketch
+from recoup.gates.rig.evidence.alignment import lags
+from recoup.gates.signals import in_ms, recording_of
 from recoup.gates.video.lag import Lag
 from recoup.gates.video.per_camera import SAMPLED, CameraGate, Pooled, Seen
 from recoup.gates.video.take import Take
@@ -54,7 +56,9 @@ class CameraSync(CameraGate):
             # Nothing says where the missing frames were, and that fault is reported already.
             yield self.unchecked(f"'{take.name}' lacks frames, so its lag is not defined.")
         elif take.lag and take.course:
-            yield Sketch(_Timing(take.lag, take.course.role, take.period_s, None))
+            servo = recording_of(take.subject).derive(lags)
+            servo_s = servo[0].lag_s if servo and take.course.role is Role.STATE else None
+            yield Sketch(_Timing(take.lag, take.course.role, take.period_s, servo_s))
         else:
             yield self.unchecked(_WEAK.format(camera=take.name))
 
@@ -126,8 +130,8 @@ class CameraSync(CameraGate):
             message=(
                 f"'{camera}' is {abs(excess_s) / timing.period_s:.1f} frames "
                 f"{'late' if excess_s > 0 else 'early'}: it trails the {timing.against} by "
-                f"{lag.best_s * 1000:.0f} ± {2 * lag.error_s * 1000:.0f} ms, against "
-                f"{norm_s * 1000:.0f} ms in this rig's other episodes."
+                f"{in_ms(lag.best_s)} ± {in_ms(2 * lag.error_s)} ms, against "
+                f"{in_ms(norm_s)} ms in this rig's other episodes."
             ),
             start_s=0.0,
             end_s=one.member.duration_s,

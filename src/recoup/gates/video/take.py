@@ -136,13 +136,17 @@ class Take:
         if self.sampled or len(views) < 2:
             return False
         limit = 1.5 * stillness.POP if self.exact else 2 * stillness.NOISE
-        return bool(not (self.change > limit).any() and np.abs(smooth(views - views[0])).max() <= limit)
+        return bool(
+            not (self.change > limit).any() and np.abs(smooth(views - views[0])).max() <= limit
+        )
 
     @property
     def exact(self) -> bool:
         """Whether most frames are copies of earlier ones, without even a sensor's noise."""
         noise = np.fmin(self.change, self.footage.drift)[1:]
-        return stillness.is_exact(noise[: len(noise) // 2]) and stillness.is_exact(noise[len(noise) // 2 :])
+        return stillness.is_exact(noise[: len(noise) // 2]) and stillness.is_exact(
+            noise[len(noise) // 2 :]
+        )
 
     @cached_property
     def views(self) -> tuple[list[int], View]:
@@ -259,7 +263,9 @@ class Take:
     def _find_jumps(self, shortest_s: float) -> list[Hold]:
         found: list[Hold] = []
         for hold in self._holds(shortest_s):
-            if stillness.ends_in_jump(hold, self.footage, self.change) and not any(map(hold.overlaps, found)):
+            if stillness.ends_in_jump(hold, self.footage, self.change) and not any(
+                map(hold.overlaps, found)
+            ):
                 found.append(hold)
         return found
 
@@ -278,7 +284,8 @@ class Take:
                 due = stillness.expected_change(self.change, speeds, live)
                 if stillness.hides_motion(hold, self.footage, self.change, due, patience):
                     found.append(hold)
-        return sorted((stillness.trimmed(h, self.change) for h in found), key=lambda h: h.start)
+        found = [stillness.trimmed(hold, self.footage, self.change) for hold in found]
+        return sorted(found, key=lambda hold: hold.start)
 
     def _covering(self, found: list[Hold], after: int = 0) -> Mask:
         mask = np.zeros(len(self.footage), dtype=bool)

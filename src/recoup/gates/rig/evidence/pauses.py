@@ -77,7 +77,7 @@ def pauses(recording: Recording, still_speed: float) -> list[Event]:
 
 
 def _speed(track: Track, window: int, sensed: bool) -> Floats:
-    """The means of two adjoining windows differ by the motion, and by a known share of the noise."""
+    """The means of two adjoining windows differ by the motion, and by a known share of noise."""
     profile = track.profile
     values = (track.values - track.values[:, :1]) / profile.stride[:, None]
     sums = running_sum(values)

@@ -18,6 +18,8 @@ _WIDEST = 3
 _NEIGHBOURS = 12
 _PROMINENCE = 3.0
 _MOST_EVENTS = 500
+_QUICKEST_MOVE_S = 0.15
+"""A hand can go out and back in any longer time, so a longer spike must have sheer sides."""
 
 
 def leaps(sizes: Floats) -> Floats:
@@ -107,10 +109,15 @@ def _spikes_in(track: Track, limit: Floats) -> Iterator[Event]:
         path = track.values[column, step : step + width + 2]
         if track.broken[step - 1 : step + width + 2].any() or _is_a_blip(track, column, path):
             continue
-        if best[row, step] > _PROMINENCE * _background(kinks[row], step - 1, step + width + 1):
-            size = np.abs(path - np.linspace(path[0], path[-1], len(path))).max()
+        away = np.abs(path - np.linspace(path[0], path[-1], len(path)))
+        if width * track.period_s > _QUICKEST_MOVE_S and min(away[1], away[-2]) < 0.75 * away.max():
+            continue
+        height, around = best[row, step], (kinks[row], step - 1, step + width + 1)
+        if height > _PROMINENCE * _background(*around) and not _is_a_rebound(height, *around[:2]):
             span = track.interval(step + 1, step + width + 1)
-            yield Event(track.name, (column,), *span, float(size), float(limit[column]), SPIKE)
+            yield Event(
+                track.name, (column,), *span, float(away.max()), float(limit[column]), SPIKE
+            )
 
 
 def _background(sizes: Floats, start: int, stop: int) -> float:
@@ -118,6 +125,11 @@ def _background(sizes: Floats, start: int, stop: int) -> float:
     sides = sizes[max(start - _NEIGHBOURS, 0) : start], sizes[stop : stop + _NEIGHBOURS]
     around = np.concatenate(sides)
     return float(quantile(around, 0.7)) if around.size else 0.0
+
+
+def _is_a_rebound(height: float, kinks: Floats, start: int) -> bool:
+    """Whether a far harder stop came just before, as when a lever hits its end."""
+    return bool(kinks[max(start - 2, 0) : start].max(initial=0) > 2 * height)
 
 
 def _is_a_blip(track: Track, column: int, values: Floats) -> bool:

@@ -21,7 +21,7 @@ class Bursts:
     chatter_amplitude: float = 0.15
     chatter_half_period_s: float = 0.3
     oscillation_swings: int = 8
-    oscillation_amplitude: float = 0.04
+    oscillation_amplitude: float = 0.06
     oscillation_half_period_s: float = 0.25
 
 
