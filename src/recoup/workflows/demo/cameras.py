@@ -11,27 +11,30 @@ from recoup.workflows.demo.arm import BASE, TRAY, Take, elbow_and_hand
 WIDTH, HEIGHT = 128, 96
 
 Canvas = NDArray[np.float32]
+"""(colours, height, width), which is several times quicker to draw on than colours last."""
+
 Colour = tuple[int, int, int]
 
 _TABLE_PIXELS = 256
+_CLOSE_UP_PIXELS = 1024
 _CUBE: Colour = (205, 60, 50)
 _FINGER: Colour = (40, 44, 52)
 
 
 def film(take: Take, rng: np.random.Generator) -> dict[str, Picture]:
     """Each camera's pictures as (steps, height, width, 3)."""
-    noise = rng.normal(0, 1.5, (2 * HEIGHT, WIDTH, 1)).astype(np.float32)
+    noise = rng.normal(0, 1.5, (2 * HEIGHT, WIDTH)).astype(np.float32)
     films = {}
     for name, draw in (("top", _from_above), ("wrist", _from_wrist)):
-        pictures = np.empty((len(take.state), HEIGHT, WIDTH, 3), np.uint8)
+        pictures = np.empty((len(take.state), 3, HEIGHT, WIDTH), np.uint8)
         for step, shift in enumerate(rng.integers(HEIGHT, size=len(pictures))):
             pictures[step] = draw(take.state[step], take.cube[step]) + noise[shift : shift + HEIGHT]
-        films[name] = pictures
+        films[name] = np.stack(pictures.swapaxes(0, 1), axis=-1)
     return films
 
 
 def _from_above(joints: Floats, cube: Floats) -> Canvas:
-    canvas = _table()[: 2 * HEIGHT : 2, ::2].copy()
+    canvas = _overview().copy()
     elbow, hand = elbow_and_hand(joints)
     heading = np.radians(joints[:3].sum())
     across = np.array([np.cos(heading), np.sin(heading)])
@@ -50,9 +53,11 @@ def _from_above(joints: Floats, cube: Floats) -> Canvas:
 def _from_wrist(joints: Floats, cube: Floats) -> Canvas:
     hand = elbow_and_hand(joints)[1]
     zoom = WIDTH / (0.26 + joints[3] / 400)
-    xs = (hand[0] + (np.arange(WIDTH) - WIDTH / 2) / zoom) * _TABLE_PIXELS
-    ys = (hand[1] + (np.arange(HEIGHT) - HEIGHT / 2) / zoom) * _TABLE_PIXELS
-    canvas = _resampled(_resampled(_table(), ys).swapaxes(0, 1), xs).swapaxes(0, 1).copy()
+    xs, ys = (
+        ((middle + (np.arange(size) - size / 2) / zoom) * _CLOSE_UP_PIXELS).astype(int)
+        for middle, size in zip(hand, (WIDTH, HEIGHT), strict=True)
+    )
+    canvas = _close_up().take(ys, 1, mode="clip").take(xs, 2, mode="clip").astype(np.float32)
     centre = np.array([WIDTH, HEIGHT]) / 2
     seen = centre + (cube - hand) * zoom
     _stroke(canvas, seen, seen, zoom / 32, _CUBE)
@@ -66,10 +71,8 @@ def _from_wrist(joints: Floats, cube: Floats) -> Canvas:
 def _table() -> Canvas:
     """Scuffed wood and the tray."""
     rng = np.random.default_rng(0)
-    fine = np.linspace(0, 1, _TABLE_PIXELS)
-    rows = _resampled(rng.normal(size=(90, 12, 1)).astype(np.float32), fine * 89)
-    grain = _resampled(rows.swapaxes(0, 1), fine * 11).swapaxes(0, 1)
-    canvas = np.asarray([168, 138, 104] + 9 * grain, dtype=np.float32)
+    grain = _enlarged(rng.normal(size=(90, 12)).astype(np.float32), _TABLE_PIXELS)
+    canvas = np.stack([wood + 9 * grain for wood in (168, 138, 104)])
     for x, y in rng.uniform(0, _TABLE_PIXELS, (70, 2)):
         _stroke(canvas, np.array([x, y]), np.array([x + 5, y]), 1.3, (112, 86, 62))
     half = np.array([0.03, 0])
@@ -80,21 +83,40 @@ def _table() -> Canvas:
     return canvas
 
 
-def _resampled(canvas: Canvas, rows: Floats) -> Canvas:
-    rows = rows.clip(0, len(canvas) - 1.001)
-    first = rows.astype(int)
-    part = (rows - first).astype(np.float32)[:, None, None]
-    return np.asarray(canvas[first] * (1 - part) + canvas[first + 1] * part)
+@cache
+def _overview() -> Canvas:
+    return _table()[:, : 2 * HEIGHT : 2, ::2].copy()
+
+
+@cache
+def _close_up() -> NDArray[np.uint8]:
+    return _enlarged(_table(), _CLOSE_UP_PIXELS).astype(np.uint8)
+
+
+def _enlarged(canvas: Canvas, size: int) -> Canvas:
+    """Interpolated to `size` pixels each way."""
+    down, across = (
+        np.maximum(0, 1 - np.abs(np.linspace(0, n - 1, size)[:, None] - np.arange(n)), dtype="f4")
+        for n in canvas.shape[-2:]
+    )
+    return np.asarray(down @ canvas @ across.T)
 
 
 def _stroke(canvas: Canvas, start: Floats, end: Floats, radius: float, colour: Colour) -> None:
     """A thick line with round ends and soft edges, in pixels."""
-    low = np.maximum(np.minimum(start, end) - radius - 1, 0).astype(int)
-    high = np.maximum(np.maximum(start, end) + radius + 2, 0).astype(int)
-    patch = canvas[low[1] : high[1], low[0] : high[0]]
-    x = np.arange(patch.shape[1]) + low[0] - start[0]
-    y = np.arange(patch.shape[0])[:, None] + low[1] - start[1]
-    dx, dy = end - start
-    share = ((x * dx + y * dy) / (dx * dx + dy * dy + 1e-9)).clip(0, 1)
-    cover = (radius + 0.5 - np.hypot(x - share * dx, y - share * dy)).clip(0, 1)
-    patch += cover[..., None].astype(np.float32) * (np.array(colour, np.float32) - patch)
+    (x0, y0), (x1, y1), radius = start.tolist(), end.tolist(), float(radius)
+    left, top = (max(int(min(ends) - radius - 1), 0) for ends in ((x0, x1), (y0, y1)))
+    right, bottom = (max(int(max(ends) + radius + 2), 0) for ends in ((x0, x1), (y0, y1)))
+    patch = canvas[:, top:bottom, left:right]
+    x = np.arange(patch.shape[2], dtype=np.float32) + (left - x0)
+    y = np.arange(patch.shape[1], dtype=np.float32)[:, None] + (top - y0)
+    dx, dy = x1 - x0, y1 - y0
+    if length := dx * dx + dy * dy:
+        share = _unit(x * (dx / length) + y * (dy / length))
+        x, y = x - share * dx, y - share * dy
+    cover = _unit(radius + 0.5 - np.sqrt(x * x + y * y))
+    patch += cover * (np.array(colour, np.float32)[:, None, None] - patch)
+
+
+def _unit(values: Canvas) -> Canvas:
+    return np.asarray(np.minimum(np.maximum(values, 0), 1))

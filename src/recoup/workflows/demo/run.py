@@ -60,7 +60,8 @@ def run_demo(
             write_lerobot(episodes(), aside, fps=FPS, record=False)
             planted = [dataclasses.asdict(fault) for fault in PLANTED]
             (aside / _MARKER).write_text(json.dumps(planted, indent=2), encoding="utf-8")
-    checked = check(folder, progress=lambda done, total: advance(total + done, 2 * total))
+    # Starting workers would cost more than these small videos do.
+    checked = check(folder, workers=1, progress=lambda done, n: advance(n + done, 2 * n))
     html = Path(report or root / "report.html")
     write_report(checked, html)
     return Demo(checked, html)
