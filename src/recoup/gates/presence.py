@@ -89,7 +89,7 @@ class Shape(Gate):
                 yield _wrong_width(signal.name, signal.width, math.prod(required), "the contract")
             elif len(signal) and signal.role in _ESSENTIAL:
                 declared = signal.declared_shape and math.prod(signal.declared_shape)
-                widths[signal.name] = (signal.width, declared)
+                widths[signal.name] = (signal.width, declared, signal.names[:1])
         yield from _unequal_lengths(subject.episode)
         yield Sketch(widths)
 
@@ -98,14 +98,18 @@ class Shape(Gate):
     ) -> Iterator[tuple[Member | None, Note]]:
         for peers in _by_robot(members):
             seen: dict[str, Counter[int]] = defaultdict(Counter)
+            first_names = {}
             for member in peers:
-                for name, (width, _) in member.sketch.items():
+                for name, (width, _, first_name) in member.sketch.items():
                     seen[name][width] += 1
+                    first_names[name, width] = first_name
             for member in peers:
-                for name, (width, declared) in member.sketch.items():
+                for name, (width, declared, first_name) in member.sketch.items():
                     usual, count = seen[name].most_common(1)[0]
                     if width != usual and count > seen[name].total() / 2 and width != declared:
-                        yield member, _wrong_width(name, width, usual, "most episodes")
+                        # Columns with other names may be another robot's, so they only warn.
+                        same_robot = first_name == first_names[name, usual]
+                        yield member, _wrong_width(name, width, usual, "most episodes", same_robot)
                     elif declared and declared != width:
                         yield member, _wrong_width(name, width, declared, "the metadata", False)
 
