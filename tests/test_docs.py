@@ -1,13 +1,12 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import typer.main
-from support.docs import blocks
+from support.docs import blocks, run_shell
 
 from recoup.cli.app import build_app
 from recoup.gates.catalogue import ALL_GATES, code_titles
@@ -30,10 +29,10 @@ def test_examples_run(page, demo, tmp_path, monkeypatch):
         elif block.language == "python":
             exec(compile("\n" * block.line + block.text, page, "exec"), namespace)
         else:
-            ran = subprocess.run(["bash", "-ec", block.text], capture_output=True, text=True)
-            where = f"{page.name}:{block.line}\n{ran.stdout[-2000:]}\n{ran.stderr[-2000:]}"
-            assert ran.returncode == block.status, where
-            assert "Traceback" not in ran.stderr, where
+            ran = run_shell(block.text)
+            where = f"{page.name}:{block.line}\n{ran.out[-2000:]}\n{ran.err[-2000:]}"
+            assert ran.status == block.status, where
+            assert "Traceback" not in ran.err, where
 
 
 def commands(group, prefix="recoup"):

@@ -5,7 +5,11 @@ An HTML comment on the line before a fence steers it: `file: NAME` writes the bl
 """
 
 import re
+import shlex
+import subprocess
 from dataclasses import dataclass
+
+from support.cli import Ran, recoup
 
 _BLOCK = re.compile(
     r"^(?:<!-- (?P<key>file|exit|not run): (?P<value>[^\n]*?) -->\n+)?"
@@ -35,3 +39,16 @@ def blocks(page):
                 file=value if key == "file" else None,
                 status=int(value) if key == "exit" else 0,
             )
+
+
+def run_shell(text):
+    """Run a bash block. Plain `recoup` commands run in this process, which saves its imports."""
+    lines = [line for line in text.replace("\\\n", " ").splitlines() if line.strip()]
+    unquoted = re.sub(r"'[^']*'|\"[^\"$`]*\"|\s#.*", "", "\n".join(lines))
+    if re.search(r"[|&;<>$`*{~]", unquoted) or not all(x.startswith("recoup ") for x in lines):
+        ran = subprocess.run(["bash", "-ec", text], capture_output=True, text=True)
+        return Ran(ran.returncode, ran.stdout, ran.stderr)
+    for line in lines:
+        if (ran := recoup(*shlex.split(line, comments=True)[1:])).status:
+            break
+    return ran
