@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from recoup.cli import options
-from recoup.cli.filters import filtered
+from recoup.cli.filters import filtered, narrowed
 from recoup.model.errors import UsageError
 from recoup.model.vocabulary import LabelSource
 
@@ -207,6 +207,7 @@ def export(
     from recoup.store.store import Store
 
     with Store.open(store) as opened:
+        where = narrowed(opened, where)
         if file is None and as_json:
             options.print_json({rows.value: table_of(opened, rows, where).to_pylist()})
         elif file is None:
@@ -233,5 +234,5 @@ def agreement(
     from recoup.store.store import Store
 
     with Store.open(store) as opened:
-        found = agreement(opened.iter_records(where), models=models)
+        found = agreement(opened.iter_records(narrowed(opened, where)), models=models)
     options.print_json(found.as_json()) if as_json else print_agreement(found)

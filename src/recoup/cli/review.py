@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recoup.cli import options
-from recoup.cli.filters import filtered
+from recoup.cli.filters import filtered, narrowed
 
 if TYPE_CHECKING:
     from recoup.store.filter import Filter
@@ -43,7 +43,7 @@ def review(
     from recoup.store.store import Store
 
     with Store.open(store) as opened:
-        queue = review_queue(opened, where, share=share, seed=seed)
+        queue = review_queue(opened, narrowed(opened, where), share=share, seed=seed)
     if sheet:
         write_review_sheet(queue.items[:limit], sheet)
     options.print_json(queue.as_json(limit)) if as_json else print_queue(queue, limit, sheet)
@@ -78,7 +78,7 @@ def onsets(
     from recoup.store.store import Store
 
     with Store.open(store) as opened, options.progress_bar("Reading failures") as progress:
-        found = suggest_onsets(opened, where, dry_run=dry_run, progress=progress)
+        found = suggest_onsets(opened, narrowed(opened, where), dry_run=dry_run, progress=progress)
     options.print_json(found.as_json()) if as_json else print_suggestions(found)
 
 
@@ -100,5 +100,5 @@ def diagnose(
 
     keys = [key.strip() for given in by or () for key in given.split(",") if key.strip()]
     with Store.open(store) as opened:
-        found = diagnose(opened.iter_records(where), keys)
+        found = diagnose(opened.iter_records(narrowed(opened, where)), keys)
     options.print_json(found.as_json()) if as_json else print_diagnosis(found)

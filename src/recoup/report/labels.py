@@ -10,7 +10,15 @@ from recoup.curate.sheets.importing import SheetImport
 from recoup.curate.sheets.problems import SheetError
 from recoup.formats.sheets.cells import word_key
 from recoup.report.store import short_id
-from recoup.report.text import console, counted, name_ranges, print_rows, printable, with_interval
+from recoup.report.text import (
+    console,
+    counted,
+    name_ranges,
+    print_rows,
+    printable,
+    warn,
+    with_interval,
+)
 from recoup.store.record import Record
 
 _MOST_ROWS = 20
@@ -26,7 +34,7 @@ def print_labelled(done: Labelled) -> None:
         screen.print("It would stand as follows." if done.dry_run else "Saved.")
     rows = [(r.name, short_id(r.id), _standing(r)) for r in done.records]
     print_rows(screen, "", rows)
-    _warn(done.warnings)
+    warn(done.warnings)
 
 
 def print_import(done: SheetImport) -> None:
@@ -46,7 +54,7 @@ def print_import(done: SheetImport) -> None:
     print_rows(screen, "", [(name, str(text)) for name, text in rows if text])
     if done.dry_run:
         screen.print("This was a dry run: nothing has changed.")
-    _warn(done.warnings)
+    warn(done.warnings)
 
 
 def print_sheet_error(error: SheetError) -> None:
@@ -139,8 +147,3 @@ def _kappa(pair: PairAgreement) -> str:
         return f"median gap {pair.median_gap_s:g} s"
     ends = pair.kappa_interval
     return _figure(pair.kappa) + (f" ({ends[0]:.2f} to {ends[1]:.2f})" if ends else "")
-
-
-def _warn(warnings: tuple[str, ...]) -> None:
-    for warning in warnings:
-        console(stderr=True).print(f"Warning: {printable(warning)}", soft_wrap=True)

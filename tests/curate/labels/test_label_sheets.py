@@ -124,6 +124,18 @@ def test_rows_by_several_authors_with_stretches(store):
     ]
 
 
+def test_other_columns_become_metadata_of_a_fitting_type(store):
+    text = "episode,time_s,mass,rig,site\n0,43.5 s,1.5,007,Lab\n1,1:05,#REF!,8,lab\n2,7,2,9,Lab\n"
+    import_labels(store, sheet(store, text))
+    assert [
+        [r.metadata[k] for k in ("time_s", "mass", "rig", "site")] for r in store.records()
+    ] == [
+        [43.5, 1.5, "007", "Lab"],
+        [65, "#REF!", "8", "Lab"],
+        [7, 2, "9", "Lab"],
+    ]
+
+
 def test_the_sorting_lab_s_sheet_follows_its_recordings(samples, tmp_path):
     with fill_store(tmp_path, [None] * 30, frames=20) as store:
         words = [

@@ -1,7 +1,6 @@
 """A reviewer's label on some attempts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,6 @@ from recoup.store.catalogue import Reference
 from recoup.store.record import Record
 from recoup.store.splitting import spans_between
 from recoup.store.store import Store
-from recoup.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -40,19 +38,6 @@ class Labelled:
             "warnings": self.warnings,
             "episodes": episodes,
         }
-
-
-class _Undo(Exception):
-    """Ends the transaction of a dry run."""
-
-
-@contextmanager
-def changing(store: Store, *, dry_run: bool) -> Iterator[Transaction]:
-    """A transaction, which a dry run undoes at its end so that it meets every real check."""
-    with suppress(_Undo), store.transaction() as change:
-        yield change
-        if dry_run:
-            raise _Undo
 
 
 def label_attempts(
@@ -78,7 +63,7 @@ def label_attempts(
     named = [attempts] if isinstance(attempts, str | int | Record) else attempts
     given = {name: value for name, value in fields.items() if value not in (None, "", (), [])}
     author = default_author() if author is None else author
-    with changing(store, dry_run=dry_run) as change:
+    with store.transaction(dry_run=dry_run) as change:
         records = list(change.by_id(dict.fromkeys(change.find(each, dataset) for each in named)))
         stamp = {"author": author, "source": source, "rubric": current_rubric(change).stamp}
         labels = []

@@ -2,6 +2,7 @@
 
 import difflib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -9,7 +10,7 @@ from pydantic import JsonValue
 from recoup.curate.sheets.mapping import COLUMNS, SheetMapping
 from recoup.curate.sheets.problems import Problems
 from recoup.curate.sheets.values import is_blank
-from recoup.formats.sheets.cells import is_number, word_key
+from recoup.formats.sheets.cells import CellError, is_number, word_key
 from recoup.formats.sheets.dates import Dates
 from recoup.formats.sheets.sheet import Row, Sheet
 from recoup.model.errors import LabelError, suggest
@@ -61,13 +62,16 @@ def locate(sheet: Sheet, mapping: SheetMapping, problems: Problems) -> Columns:
 
 
 class MetadataColumn:
-    """Numbers if every cell is one (`007` is not), else text in the column's commonest casing."""
+    """Numbers where most cells are (`007` is not), else text in the column's commonest casing."""
 
     def __init__(self, sheet: Sheet, key: str, column: str) -> None:
         self._sheet, self._column = sheet, column
         said = Counter(row[column] for row in sheet.rows if not is_blank(row[column]))
         self._dates = Dates(said) if key in _TIMES else None
-        self._numeric = all(is_number(c) and not (c[0] == "0" and c[1:2].isdigit()) for c in said)
+        self._in_seconds = key.endswith("_s")
+        numbers = [cell for cell in said.elements() if is_number(cell)]
+        padded = any(cell[0] == "0" and cell[1:2].isdigit() for cell in numbers)
+        self._numeric = len(numbers) > said.total() / 2 and not padded
         self._spelling = {cell.casefold(): str(cell) for cell, _ in reversed(said.most_common())}
 
     def value(self, row: Row) -> JsonValue:
@@ -76,7 +80,10 @@ class MetadataColumn:
             return None
         if self._dates:
             return self._dates.iso(row[self._column])
-        if not self._numeric:
+        if not (self._numeric and is_number(row[self._column])):
+            if self._in_seconds:
+                with suppress(CellError):
+                    return self._sheet.seconds(row, self._column)
             return self._spelling.get(row[self._column].casefold())
         number = self._sheet.number(row, self._column)
         if number is None or not abs(number) < 1e300:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from recoup.curate.review.marking import beside_current, changing
+from recoup.curate.review.marking import beside_current
 from recoup.curate.review.rubric import current_rubric
 from recoup.curate.sheets import merging
 from recoup.curate.sheets.columns import Columns, locate
@@ -93,7 +93,7 @@ def import_labels(
     if not sheet.rows:
         raise LabelError(f"{sheet.where} has a header but no rows.", "Check what was exported.")
     defaults = {"author": author or default_author(), "source": source}
-    with changing(store, dry_run=dry_run) as change:
+    with store.transaction(dry_run=dry_run) as change:
         done = _Import(change, sheet, Path(path), mapping, defaults).run(dataset)
     return replace(done, dry_run=dry_run)
 
