@@ -69,7 +69,8 @@ def parse_settings(
         raise error(f"{where}: '{key}' is missing.", "Add it.")
     reason = first["msg"].removeprefix("Value error, ").rstrip(".")
     if first["type"] == "value_error":
-        raise error(f"{where}: {f'{key}: ' if key else ''}{reason}.")
+        stop = "" if reason.endswith("?") else "."
+        raise error(f"{where}: {f'{key}: ' if key else ''}{reason}{stop}")
     raise error(f"{where}: '{key}' cannot be {str(first['input'])[:60]!r}.", f"{reason}.")
 
 

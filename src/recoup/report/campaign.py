@@ -1,5 +1,6 @@
 """A campaign's status in the terminal."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
@@ -43,7 +44,9 @@ def print_status(status: CampaignStatus, by: Sequence[str] = ()) -> None:
     blocks = f"{status.blocks.count:,} of {counted(status.blocks.total, 'block')} done"
     screen.print(Text.assemble((title(status.version), "bold"), f": {status.stage}, {blocks}"))
     print_rows(screen, "Counts (these overlap)", _funnel(status))
-    endings = [(f"{counts[n]:,}", count.title) for n, count in ENDINGS.items() if counts[n]]
+    endings = [
+        (f"{counts[name]:,}", _ending(name, counts[name])) for name in ENDINGS if counts[name]
+    ]
     print_rows(screen, f"How they ended (these add up to {counts['opened']:,})", endings)
     print_rows(screen, "Coverage", _coverage(status))
     usual = ("cell", "operator", "session", *["try"] * bool(counts["retries"]))
@@ -73,6 +76,11 @@ def _funnel(status: CampaignStatus) -> Iterator[Row]:
     for name, count in FUNNEL.items():
         within = f"of {counts[count.within]:,} {count.within}" if count.within else ""
         yield count.title, f"{counts[name]:,}", within, count.meaning
+
+
+def _ending(name: str, count: int) -> str:
+    plural = ENDINGS[name].title
+    return re.sub(r"(?<=ss)es$|s$", "", plural) if count == 1 else plural
 
 
 def _coverage(status: CampaignStatus) -> Iterator[Row]:

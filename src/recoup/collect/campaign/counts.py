@@ -16,7 +16,7 @@ class Count(NamedTuple):
     title: str
     where: Filter
     within: str | None
-    meaning: str
+    meaning: str = ""
 
 
 _OPEN = Filter(status=(Status.OPEN,))
@@ -50,40 +50,37 @@ FUNNEL = {
 """Counts that overlap."""
 
 ENDINGS = {
-    "success": Count("successes", _VALID & _SUCCEEDED, "valid", ""),
+    "success": Count("successes", _VALID & _SUCCEEDED, "valid"),
     "task_failure": Count(
-        "task failures", _FAILED & Filter(exclude=(_GIVEN_UP, _DISTURBED)), "valid", ""
+        "task failures", _FAILED & Filter(exclude=(_GIVEN_UP, _DISTURBED)), "valid"
     ),
     "operator_abort": Count(
         "operator aborts",
         _VALID & Filter(exclude=(Filter(exclude=(_ABORTED, _FAILED & _GIVEN_UP)),)),
         "valid",
-        "",
     ),
-    "safety_stop": Count("safety stops", _VALID & _STOPPED, "valid", ""),
+    "safety_stop": Count("safety stops", _VALID & _STOPPED, "valid"),
     "disturbed": Count(
         "failed by an outside disturbance",
         _FAILED & _DISTURBED & Filter(exclude=(_GIVEN_UP,)),
         "valid",
-        "",
     ),
-    "unknown": Count("outcome unknown", _VALID & Filter(outcome=(Outcome.UNKNOWN,)), "valid", ""),
-    "invalid": Count("invalid recordings", _COMPLETED & Filter(defect=True), "completed", ""),
+    "unknown": Count("outcome unknown", _VALID & Filter(outcome=(Outcome.UNKNOWN,)), "valid"),
+    "invalid": Count("invalid recordings", _COMPLETED & Filter(defect=True), "completed"),
     "unrecorded": Count(
         "closed without a recording",
         _COMPLETED & Filter(status=(Status.CLOSED,), defect=False),
         "completed",
-        "",
     ),
-    "incomplete": Count("incomplete", _CUT_SHORT & Filter(exclude=(_OPEN,)), "opened", ""),
-    "open": Count("still open", _OPEN, "opened", ""),
+    "incomplete": Count("incomplete", _CUT_SHORT & Filter(exclude=(_OPEN,)), "opened"),
+    "open": Count("still open", _OPEN, "opened"),
 }
 """Counts that never overlap, and add up to `opened`."""
 
 SIGNS = {
-    "interventions": Count("interventions", Filter(assisted=True), "opened", ""),
-    "missing_streams": Count("missing streams", SOUGHT["missing_streams"], "opened", ""),
-    "poor_behaviour": Count("poor behaviour", Filter(behaviour=(Behaviour.POOR,)), "opened", ""),
+    "interventions": Count("interventions", Filter(assisted=True), "opened"),
+    "missing_streams": Count("missing streams", SOUGHT["missing_streams"], "opened"),
+    "poor_behaviour": Count("poor behaviour", Filter(behaviour=(Behaviour.POOR,)), "opened"),
 }
 """Attempts that show trouble of some kind."""
 

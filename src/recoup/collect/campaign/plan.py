@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -208,7 +208,16 @@ class Plan(Settings):
     def _kind_from_name(cls, families: Any) -> Any:
         if not isinstance(families, dict):
             return families
-        return {n: {"kind": n, **f} if isinstance(f, dict) else f for n, f in families.items()}
+        named = {n: {"kind": n, **f} if isinstance(f, dict) else f for n, f in families.items()}
+        for kind in (str(family["kind"]) for family in named.values() if isinstance(family, dict)):
+            if kind not in (kinds := get_args(FamilyKind)):
+                raise ValueError(f"'{kind}' is no kind of family. {suggest(kind, kinds)}")
+        return named
+
+    @field_validator("exclude", "quotas", "oversample", mode="before")
+    @classmethod
+    def _one_rule_or_several(cls, rules: Any) -> Any:
+        return [rules] if isinstance(rules, dict) else rules
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:

@@ -137,9 +137,8 @@ def retry_refusal(catalogue: Catalogue, state: State, earlier: Record) -> str:
     """Why the plan's rules allow no retry of this attempt, if they do not."""
     rules = state.plan.retry
     if len(catalogue.retry_chain(earlier)) > rules.max:
-        return (
-            f"The plan allows {rules.max} retries of a slot, and attempt {earlier.id} is past it."
-        )
+        retries = "1 retry" if rules.max == 1 else f"{rules.max} retries"
+        return f"The plan allows {retries} of a slot, and attempt {earlier.id} has none left."
     endings = {_ending(earlier.outcome), *["defect"] * earlier.defect}
     if rules.after and endings.isdisjoint(rules.after):
         return (
