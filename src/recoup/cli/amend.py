@@ -34,6 +34,9 @@ def regate(
     video: Annotated[
         VideoMode | None, typer.Option(case_sensitive=False, help="Default: as at ingest.")
     ] = None,
+    together: Annotated[
+        bool, typer.Option("--together", help="Compare datasets too, to find near copies.")
+    ] = False,
     workers: options.WorkersOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show it; save nothing.")] = False,
     verbose: VerboseOption = False,
@@ -52,6 +55,7 @@ def regate(
             narrowed(opened, where),
             contract=contract,
             video=video,
+            together=together,
             workers=workers,
             dry_run=dry_run,
             progress=progress,

@@ -174,7 +174,8 @@ def _condition(text: str) -> dict[str, Any]:
                 f"'{value}' in '{text}' is not a number.", "Write it as 0.5."
             ) from None
     values = list(dict.fromkeys([value, *(word.strip() for word in value.split(","))]))
-    same: dict[str, Any] = {"metadata": {key: values}}
+    whole = [found[1] for text in values if (found := re.fullmatch(r"(-?[0-9]+)\.0+", text))]
+    same: dict[str, Any] = {"metadata": {key: values + whole}}
     if key in ("steps", "duration_s", "onset_s"):
         same = {"measures": {key: {"min": value, "max": value}}}
     elif key in Filter.model_fields and key not in ("metadata", "measures", "also", "exclude"):

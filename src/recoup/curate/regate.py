@@ -70,6 +70,7 @@ def regate(
     *,
     contract: Contract | PathLike | None = None,
     video: VideoMode | str | None = None,
+    together: bool = False,
     workers: int | None = None,
     dry_run: bool = False,
     progress: Callable[[int, int], None] | None = None,
@@ -78,6 +79,7 @@ def regate(
 
     `contract` and `video` default to what each had last. Its `[source]` settings stay in any case,
     since they say which samples are the attempt. The rest of its dataset is read too, for norms.
+    With `together`, datasets are compared with each other, which finds copies across ingests.
     """
     asked = None if contract is None else load_contract(contract)
     done = Regated(dry_run=dry_run)
@@ -91,7 +93,7 @@ def regate(
                 continue
             if kept.contract not in contracts:
                 contracts[kept.contract] = _in_force(asked, now.contract(kept.contract), done)
-            groups[kept.scope, contracts[kept.contract].digest()].append(kept)
+            groups["" if together else kept.scope, contracts[kept.contract].digest()].append(kept)
     for (scope, _), group in groups.items():
         wanted = {kept.id: kept.revision for kept in group if kept.id in chosen}
         if not wanted:
@@ -106,7 +108,7 @@ def regate(
         )
         done.checked += len(wanted)
         done.findings += report.findings
-        run = Run(report, in_force, scope)
+        run = Run(report, in_force, scope or report.path)
         for batch in batches(result for result in report.episodes if result.id in wanted):
             with store.transaction(dry_run=dry_run) as transaction:
                 _enter(transaction, run, [(wanted[result.id], result) for result in batch], done)

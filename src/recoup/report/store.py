@@ -49,7 +49,7 @@ def print_listing(records: Sequence[Record], matching: int, in_store: int) -> No
     said = counted(in_store, "attempt")
     said = f"{said}." if matching == in_store else f"{matching:,} of {said} match."
     if len(records) < matching:
-        said += f" {len(records):,} are listed; --limit and --offset give others."
+        said += f" {len(records):,} listed; --limit and --offset give others."
     screen.print(said)
 
 

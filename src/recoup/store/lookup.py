@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from recoup.model.errors import StoreError, suggest
 from recoup.store.filter import Filter
 from recoup.store.projection import storable
-from recoup.store.queries import GROUPS, NUMBERS, as_number, in_dataset, names_of
+from recoup.store.queries import COLUMNS, GROUPS, NUMBERS, as_number, in_dataset, names_of
 from recoup.store.schema import attempts, places
 
 SHORTEST_PREFIX = 4
@@ -50,7 +50,8 @@ def unknown_names(connection: Connection, where: Filter, keys: Iterable[str] = (
     said, keys = [], [key for key in keys if key not in GROUPS]
     for clause in where.clauses():
         said += [text for other in clause.exclude for text in unknown_names(connection, other)]
-        keys += [*clause.metadata, *(name for name in clause.measures if name not in NUMBERS)]
+        keys += [key for key in clause.metadata if key not in COLUMNS]
+        keys += [name for name in clause.measures if name not in NUMBERS]
         for dataset in clause.dataset:
             try:
                 _check_dataset(connection, dataset)

@@ -141,8 +141,11 @@ def _on_facets(where: Filter) -> Iterator[Condition]:
     if where.finding:
         yield _has(["finding"], sa.or_(*map(_code, where.finding)))
     for key, values in where.metadata.items():
-        same = among(facets.c.text, [as_text(value) for value in values])
-        yield _has(["metadata", "item"], facets.c.name == storable(key), same)
+        texts = [as_text(value) for value in values]
+        same = _has(
+            ["metadata", "item"], facets.c.name == storable(key), among(facets.c.text, texts)
+        )
+        yield same | among(sa.cast(COLUMNS[key], sa.Text), texts) if key in COLUMNS else same
     for name, bounds in where.measures.items():
         if name in NUMBERS:
             yield _within(attempts.c[name], bounds)

@@ -58,6 +58,11 @@ class Store(Catalogue):
                     "Make one with `recoup ingest PATH`, or name one with --store or RECOUP_STORE.",
                 )
             _make_folder(folder)
+        elif (folder / "objects").exists() and not (folder / LEDGER_NAME).stat().st_size:
+            raise StoreError(
+                f"The ledger {folder / LEDGER_NAME} is empty, though the store has files.",
+                "Restore it from a backup.",
+            )
         database = Database(folder / LEDGER_NAME)
         try:
             return cls(folder, database)

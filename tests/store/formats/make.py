@@ -1,0 +1,47 @@
+"""Writes `v<N>.zip`, a store of today's format with every kind of event in it.
+
+Run it once for each new format version: `PYTHONPATH=tests python tests/store/formats/make.py DIR`,
+with an empty DIR whose path may be published. A released archive is never written again.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+from support.store import fill_store, label
+
+import recoup
+from recoup.model.label import Interval
+from recoup.store import schema
+
+CONTRACT = 'name = "bins"\nversion = 2\n[labels]\nmodes = ["spill"]'
+
+
+def make(folder):
+    recoup.__version__ = "0"  # so that whichever version opens it must judge it afresh
+    attempts = ["success", {"outcome": "failure", "broken": True}, None, "failure"]
+    store = fill_store(folder, attempts, version="v2.1", frames=30, size=32, cameras=("top",))
+    recoup.regate(store, contract=recoup.Contract.parse(CONTRACT))
+    store.declare(modes=["snag"])
+    store.set_metadata(recoup.Filter(), {"operator": "ana", "mass_g": 80}, author="ana")
+    for undo in (False, True, False):
+        store.overrule([1], "stream.nonfinite", reason="Unused.", author="ana", undo=undo)
+    for purpose in ("discard", "evaluation", "discard"):
+        recoup.retain(store, [3], purpose, reason="A test.", author="ana")
+        recoup.reclaim(store, apply=True, author="ana")
+        recoup.ingest(store, folder / "base", contract=recoup.Contract.parse(CONTRACT))
+    with store.transaction() as change:
+        change.split(2, [(0, 0.5), (0.5, 1)], author="ana", retries=True)
+        recovery = [Interval(kind="recovery", start_s=0.3, end_s=0.5)]
+        change.add_labels([("2#1", label("failure", mode="snag", onset_s=0.2, intervals=recovery))])
+        change.close_attempt(change.open_attempt(retry_of=1), label("operator_abort"))
+        change.pin("suite:old", [1])
+        change.unpin("suite:old")
+        change.pin("suite:new", [0])
+        change.append("example.noted", "first", {"sha256": change.keep(b"a document")}, once=True)
+    store.close()
+    shutil.make_archive(Path(__file__).with_name(f"v{int(schema.REVISION)}"), "zip", store.path)
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1]))
