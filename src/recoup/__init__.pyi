@@ -4,6 +4,14 @@ from .checking.result import CheckReport as CheckReport
 from .checking.result import EpisodeResult as EpisodeResult
 from .collect.campaign.campaign import Campaign as Campaign
 from .collect.campaign.planning import plan_campaign as plan_campaign
+from .collect.attempt import Attempt as Attempt
+from .collect.bulk import keep_episodes as keep_episodes
+from .collect.clock import SimulatedClock as SimulatedClock
+from .collect.console import Console as Console
+from .collect.lerobot import LeRobotRig as LeRobotRig
+from .collect.preflight import PreflightReport as PreflightReport
+from .collect.preflight import preflight as preflight
+from .collect.recorder import Recorder as Recorder
 from .curate.agreement import agreement as agreement
 from .curate.clean import clean as clean
 from .curate.diagnosis.diagnose import diagnose as diagnose
@@ -44,6 +52,9 @@ from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label
 from .report.html import write_report as write_report
+from .sim.rig import SimulatedRig as SimulatedRig
+from .sim.rig_faults import RigFaults as RigFaults
+from .sim.wrapper import RecordAttempts as RecordAttempts
 from .store.extract import extract as extract
 from .store.filter import Filter as Filter
 from .store.record import Record as Record

@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "retention",
     "release",
     "campaign",
+    "simulate",
 )
 
 

@@ -47,10 +47,10 @@ log = logging.getLogger("recoup.recorder")
 
 def check_name(name: str, what: str) -> str:
     """`name`, if it can be a folder's on any system."""
-    if not re.fullmatch(r"\w([\w .-]{0,78}\w)?", name):
+    if not re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", name):
         raise UsageError(
             f"{name[:40]!r} cannot be the name of a {what}.",
-            "Use up to 80 letters, digits, spaces, dots and hyphens.",
+            "Use up to 100 letters, digits, spaces, dots and hyphens.",
         )
     return name
 
@@ -86,15 +86,14 @@ class Spool:
         """Where an open attempt is recorded."""
         return self.folder / f"{id}.live"
 
-    def close(self, id: str, labels: Sequence[Label], *, recorded: bool) -> None:
+    def close(self, id: str, label: Label, *, recorded: bool) -> None:
         """Close an attempt in the ledger, and queue its recording if it has any samples."""
         with self.store.transaction() as transaction:
             history = transaction.histories([id]).get(id)
             if history and history.opened is not None and not history.closed:
                 # The ledger learns the contract, and so its modes, only with the recording.
-                if modes := [label.mode for label in labels if label.mode]:
-                    transaction.declare(modes=modes)
-                transaction.close_attempt(id, labels[0])
+                transaction.declare(modes=[label.mode] if label.mode else [])
+                transaction.close_attempt(id, label)
         if recorded:
             self.live(id).replace(self.folder / f"{id}.mcap")
         else:
@@ -106,8 +105,8 @@ class Spool:
         ids = list(dict.fromkeys([*left_open, *(path.stem for path in self.folder.glob("*.live"))]))
         for id in ids:
             episode = _repair(self.live(id))
-            labels = episode.labels if episode else (_CUT_OFF,)
-            self.close(id, labels, recorded=bool(episode and episode.streams))
+            label = episode.labels[0] if episode else _CUT_OFF
+            self.close(id, label, recorded=bool(episode and episode.streams))
         return ids
 
     def take_in(self) -> None:

@@ -19,6 +19,7 @@ from recoup.formats.recording.layout import Track, unpack_picture
 from recoup.formats.video import DecodedFrames
 from recoup.model.errors import FrameError
 from recoup.model.limits import MAX_FRAME_PIXELS
+from recoup.model.stream import Frames
 
 # Without look-ahead or B-frames, each picture gives its packet at once, as viewers require.
 _H264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "20", "g": "15"}
@@ -102,3 +103,8 @@ class RecordedFrames(DecodedFrames):
                 yield from (unpack_picture(messages[at].data) for _, at, _ in in_block)
         finally:
             file.close()
+
+
+def is_depth(frames: Frames) -> bool:
+    """Whether these are a recording's depth pictures."""
+    return isinstance(frames, RecordedFrames) and frames.track.kind == "depth"

@@ -58,7 +58,7 @@ class RecordingWriter:
         os.fsync(self._file.fileno())
 
     def finish(self, ending: Ending) -> None:
-        """Write the ending and the index. Data comes first, so an ending proves that it is whole."""
+        """Write the ending and the index. Data comes first, so an ending proves it whole."""
         self.flush()
         self._mcap.add_metadata(layout.ENDING, ending.table())
         self._mcap.finish()  # type: ignore[no-untyped-call]

@@ -1,0 +1,269 @@
+"""An attempt in progress: its phases, takeovers, health and outcome."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import JsonValue
+
+from recoup.collect.health import Alert, Response
+from recoup.collect.take import Setup, Take, log
+from recoup.collect.timeline import marked
+from recoup.formats.recording.layout import Opening
+from recoup.model.errors import LabelError
+from recoup.model.label import Label
+from recoup.model.policy import Monitor
+from recoup.model.settings import parse_settings
+from recoup.model.stream import NS
+from recoup.model.vocabulary import Cause, LabelSource, Outcome, Quality, Role
+from recoup.store.record import Record
+
+if TYPE_CHECKING:
+    from recoup.collect.campaign.slots import Slot
+
+_CANCELLING = (KeyboardInterrupt, SystemExit, GeneratorExit)
+
+
+@dataclass(frozen=True)
+class Desk:
+    """The recorder's side of an attempt. `keep` gets None for a recording that was not sealed."""
+
+    author: str
+    source: LabelSource
+    monitor: Monitor | None
+    problems: Callable[[Label], list[str]]
+    annotate: Callable[[Mapping[str, Any]], dict[str, JsonValue]]
+    keep: Callable[[Label | None, bool], None]
+    result: Callable[[], Record]
+
+
+class Attempt(Take):
+    """One try, from `Recorder.attempt`. It is kept however it ends, and the first outcome stands."""
+
+    def __init__(
+        self, path: Path, opening: Opening, setup: Setup, desk: Desk, slot: "Slot | None"
+    ) -> None:
+        self.id, self.retry_of, self.slot = opening.id, opening.retry_of, slot
+        self.task, self.metadata = opening.task, dict(opening.metadata)
+        self.alerts: list[Alert] = []
+        """Every alert so far."""
+        self.intervention_requested: str | None = None
+        """Why a takeover is asked for, until somebody takes over."""
+        self.closed = False
+        self._desk = desk
+        self._label: Label | None = None
+        self._others: list[Label] = []
+        self._added: dict[str, JsonValue] = {}
+        self._paused_ns: int | None = None
+        self._intended: Any = None
+        self._corrections: int | None = None
+        if desk.monitor:
+            desk.monitor.reset()
+        super().__init__(path, opening, setup)
+
+    def __repr__(self) -> str:
+        return f"Attempt({self.id!r}, {self.outcome or 'open'})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close(error)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How it ended, once that has been said."""
+        return self._label.outcome if self._label else None
+
+    @property
+    def paused(self) -> bool:
+        """See `Take.paused`."""
+        return self._paused_ns is not None
+
+    @property
+    def standing_alerts(self) -> list[Alert]:
+        """The alerts that hold now."""
+        return list(self._watcher.standing.values())
+
+    @property
+    def taken_over(self) -> bool:
+        """Whether somebody has taken over and not handed back."""
+        return self._corrections is not None
+
+    def annotate(self, **metadata: Any) -> None:
+        """Add metadata. This writes to the ledger, so do it before or after the loop."""
+        self._added |= self._desk.annotate(metadata)
+        self.metadata |= self._added
+
+    def add_label(self, label: Label) -> None:
+        """Keep another author's label too, such as a simulator's or a success detector's."""
+        self._others.append(self._checked(label))
+
+    def phase(self, name: str) -> None:
+        """Begin a phase of the task. It lasts until the next."""
+        self.event("phase", name)
+
+    def control_mode(self, name: str) -> None:
+        """Record the control mode from now on."""
+        self.event("control_mode", name)
+
+    def onset(self, *, ago_s: float = 0.0) -> None:
+        """Mark where things began to go wrong. The earliest mark becomes the label's onset."""
+        self._event(max(self.opened_ns, self._now_ns() - round(ago_s * NS)), "onset", "", {})
+
+    def request_intervention(self, trigger: str, *, intended_action: Any = None) -> None:
+        """Ask for a takeover. The loop sees it as `intervention_requested`, and decides."""
+        with self._lock:
+            if not (self.intervention_requested or self.taken_over):
+                self.event("intervention_requested", trigger)
+                self.intervention_requested, self._intended = trigger, intended_action
+
+    def take_over(self, trigger: str | None = None, *, intended_action: Any = None) -> None:
+        """Begin an intervention. By default the policy's intention is the last logged action."""
+        with self._lock:
+            if self.taken_over:
+                return
+            known = (intended_action, self._intended, self._last(Role.ACTION))
+            self.event(
+                "takeover",
+                trigger or self.intervention_requested or "operator",
+                state_before=self._last(Role.STATE),
+                intended_action=next((each for each in known if each is not None), None),
+            )
+            self.intervention_requested, self._intended, self._corrections = None, None, 0
+
+    def hand_back(self, result: str = "handed back", *, correction: Any = None) -> None:
+        """End an intervention. By default the correction is the actions logged during it."""
+        with self._lock:
+            if self.taken_over:
+                done = {"logged_actions": self._corrections} if correction is None else correction
+                self.event("handback", result, state_after=self._last(Role.STATE), correction=done)
+                self._corrections = None
+
+    def succeed(self, *, quality: Quality | str | None = None, **fields: Any) -> bool:
+        """End as a success, which after a takeover is a success with correction."""
+        return self.finish(Outcome.SUCCESS, quality=quality, **fields)
+
+    def fail(
+        self, mode: str | None = None, cause: Cause | str | None = None, **fields: Any
+    ) -> bool:
+        """End as a failure of the task."""
+        return self.finish(Outcome.FAILURE, mode=mode, cause=cause, **fields)
+
+    def abort(self, note: str = "", **fields: Any) -> bool:
+        """End as given up, which says nothing about the task."""
+        return self.finish(Outcome.OPERATOR_ABORT, note=note, **fields)
+
+    def safety_stop(self, note: str = "", **fields: Any) -> bool:
+        """End because the robot was stopped for safety. It is on record after any other outcome."""
+        self.event("safety_stop", note)
+        with self._lock:
+            if self._label and not self.closed:
+                note, self._label = f"{note} (It had ended as {self.outcome}.)".strip(), None
+            return self.finish(Outcome.SAFETY_STOP, note=note, **fields)
+
+    def finish(self, outcome: Outcome | str, **fields: Any) -> bool:
+        """End with any outcome and any fields of a `Label`. False if it had ended already.
+
+        `running` turns false. Samples are still kept until the attempt is closed.
+        """
+        said = {"author": self._desk.author, "source": self._desk.source, "outcome": outcome}
+        bare = parse_settings(Label, said, "The label", LabelError)
+        with self._lock:
+            if self._label or self.closed:
+                return False
+            self.hand_back(str(bare.outcome))
+            self._halt()
+            self._label = bare  # A slip in the details must not cost the outcome.
+            self._label = self.checked_label(outcome, **fields)
+            return True
+
+    def checked_label(self, outcome: Outcome | str, **fields: Any) -> Label:
+        """The label that `finish` would give, or a `LabelError`."""
+        said = {"author": self._desk.author, "source": self._desk.source, "outcome": outcome}
+        return self._checked(parse_settings(Label, said | fields, "The label", LabelError))
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Write it out and close it in the ledger. Without an outcome, it goes by `error`."""
+        with self._lock:
+            if self.closed:
+                return
+            if isinstance(error, _CANCELLING) or type(error).__name__ == "CancelledError":
+                self.abort("It was cancelled.")
+            elif error is not None:
+                why = f"The loop raised {type(error).__name__}: {error}"[:500]
+                self.finish(Outcome.INCOMPLETE, note=why)
+            self.finish(Outcome.UNKNOWN)
+            self.closed, label = True, self._label
+        assert label is not None
+        sealed = None
+        try:
+            span_ns = self._span_ns()
+            label = self._completed(label, span_ns)
+            self._seal((label, *self._others), self._added)
+            sealed = label
+        finally:
+            self._desk.keep(sealed, bool(self._inlets))
+
+    def result(self) -> Record:
+        """Close it if need be, wait for the gates, and return the store's record."""
+        self.close()
+        return self._desk.result()
+
+    def _checked(self, label: Label) -> Label:
+        if problems := self._desk.problems(label):
+            raise LabelError(problems[0])
+        return label
+
+    def _completed(self, label: Label, span_ns: tuple[int, int] | None) -> Label:
+        found = marked(self._events, *span_ns) if span_ns else {}
+        if label.onset_s is not None:
+            found.pop("onset_s", None)
+        for name in found.keys() & {"intervals", "interventions"}:
+            found[name] += getattr(label, name) or ()
+        if label.outcome is Outcome.SUCCESS and "interventions" in found:
+            found["outcome"] = Outcome.SUCCESS_WITH_CORRECTION
+        return label.model_copy(update=found)
+
+    def _last(self, role: Role) -> dict[str, Any] | None:
+        latest = self._latest.copy().items()
+        return {name: row for name, row in latest if self._inlets[name].track.role is role} or None
+
+    def _acted(self) -> None:
+        if self._corrections is not None:
+            self._corrections += 1
+        elif self._desk.monitor and self._running:
+            if alarm := self._desk.monitor.observe(self._latest.copy()):
+                self.request_intervention(alarm.reason)
+
+    def _beat(self, now_ns: int) -> None:
+        if not self._running:
+            return
+        for alert in self._watcher.review(now_ns):
+            self._raise(alert)
+        holding = [alert for alert in self.standing_alerts if alert.response is Response.PAUSE]
+        if bool(holding) != self.paused:
+            self._paused_ns = now_ns if holding else None
+            self.event("pause" if holding else "resume")
+        if self._paused_ns and now_ns - self._paused_ns > self._watcher.rules.max_pause_s * NS:
+            self._terminate(f"The pause did not end: {holding[0].message}")
+
+    def _raise(self, alert: Alert) -> None:
+        self.alerts.append(alert)
+        self.event("alert", alert.message, check=alert.check, response=alert.response)
+        if alert.response is Response.TERMINATE:
+            self._terminate(alert.message)
+        if self._setup.on_alert is None:
+            log.warning("%s: %s", alert.response, alert.message)
+            return
+        try:
+            self._setup.on_alert(alert)
+        except Exception:
+            log.exception("on_alert failed; the recording goes on.")
+
+    def _terminate(self, why: str) -> None:
+        self.finish(Outcome.INCOMPLETE, defect=True, author="recorder", note=why)

@@ -1,0 +1,150 @@
+"""The checks of a preflight, on any recording of the rig."""
+
+import dataclasses
+import shutil
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from pydantic import JsonValue
+
+from recoup.checking.check import check
+from recoup.checking.contracts import load_contract
+from recoup.checking.loading import load_episode
+from recoup.collect.health import HealthRules, contrast, is_flat
+from recoup.collect.preflight.offsets import measure_offsets
+from recoup.collect.preflight.report import Check, Offset, PreflightReport
+from recoup.formats.discovery import open_datasets
+from recoup.model.contract import Budgets, Contract, StreamSpec
+from recoup.model.episode import Episode
+from recoup.model.errors import FrameError, UsageError
+from recoup.model.finding import Finding
+from recoup.model.stream import Camera, Signal, Stream
+from recoup.model.vocabulary import ClockKind, Severity, VideoMode
+from recoup.runtime.files import PathLike
+from recoup.store.store import locate
+
+# A rig at rest under a flashing light would upset the other gates.
+_BLOCKING = (
+    *("stream.nonfinite", "stream.dropped", "stream.unreadable", "stream.truncated"),
+    *("stream.checksum", "time.order", "time.gap", "time.loss", "time.rate", "time.drift"),
+    *("time.latency", "time.domain", "calibration.age", "calibration.drift"),
+)
+_BLOCKING_IF_FAILED = ("time.gap", "time.order", "time.loss")
+_FEWEST_SAMPLES = 5
+
+
+def preflight(
+    recording: Episode | PathLike,
+    contract: Contract | PathLike | None = None,
+    *,
+    rig: str = "rig",
+    folder: PathLike | None = None,
+    metadata: Mapping[str, JsonValue] | None = None,
+) -> PreflightReport:
+    """Judge a recording of a rig at rest but for some flashes or sharp moves.
+
+    `folder` is where attempts will be kept, by default the store. `metadata` may say when the rig
+    was calibrated. Nothing is written: `report.keep(store)` makes the result count.
+    """
+    contract = load_contract(contract)
+    episode, size = (recording, 0) if isinstance(recording, Episode) else _read(recording, contract)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    known = {"recorded_at": now, **episode.metadata, **(metadata or {})}
+    episode = dataclasses.replace(episode, metadata=known)
+    gated = check([episode], contract=contract, video=VideoMode.OFF, workers=1)
+    faults = [f for f in (*gated.episodes[0].findings, *gated.findings) if _blocks(f)]
+    found = [
+        *_streams(episode, contract, faults),
+        _calibration(episode, contract, faults),
+        _disk(locate(folder), HealthRules.of(contract), size / (episode.duration_s or 1)),
+        *measure_offsets(contract.apply(episode), contract.budgets),
+    ]
+    return PreflightReport(
+        rig=rig,
+        time=now,
+        checks=tuple(each for each in found if isinstance(each, Check)),
+        offsets=tuple(each for each in found if isinstance(each, Offset)),
+    )
+
+
+def _read(path: PathLike, contract: Contract) -> tuple[Episode, int]:
+    entries = [entry for dataset in open_datasets(path, contract) for entry in dataset.entries]
+    if len(entries) > 1:
+        raise UsageError(f"{path} holds {len(entries):,} recordings.", "Give the preflight's own.")
+    return load_episode(entries[0], contract), sum(f.stat().st_size for f in entries[0].files)
+
+
+def _blocks(finding: Finding) -> bool:
+    least = Severity.FAIL if finding.code in _BLOCKING_IF_FAILED else Severity.WARN
+    return finding.code in _BLOCKING and finding.severity.rank >= least.rank
+
+
+def _streams(episode: Episode, contract: Contract, faults: list[Finding]) -> Iterator[Check]:
+    required = [name for name, spec in contract.streams.items() if spec.required]
+    names = dict.fromkeys([*required, *episode.streams])
+    general = [f.message for f in faults if f.stream not in names and "calib" not in f.code]
+    for message in general or ([] if names else ["Nothing was logged."]):
+        yield Check(name="stream", status="fail", message=message)
+    for name in names:
+        if (stream := episode.streams.get(name)) is None:
+            problems, said = ["The contract requires it, and it sent nothing."], ""
+        else:
+            problems = [*_departures(stream, contract.streams.get(name, StreamSpec()))]
+            problems += [fault.message for fault in faults if fault.stream == name]
+            said = f"{len(stream):,} samples at {1 / (stream.period_s or 1):.3g} Hz."
+        message = " ".join(problems) or said
+        yield Check(
+            name="stream", subject=name, status="fail" if problems else "pass", message=message
+        )
+
+
+def _departures(stream: Stream, spec: StreamSpec) -> Iterator[str]:
+    if len(stream) < _FEWEST_SAMPLES and (spec.rate_hz or isinstance(stream, Camera)):
+        yield f"It sent only {len(stream)} samples."
+    if stream.clock.kind is ClockKind.NOMINAL:
+        yield "Its times were computed from a rate, and not measured."
+    if isinstance(stream, Signal):
+        expected = spec.shape and int(np.prod(spec.shape))
+        if (expected := expected or len(spec.names or ())) and expected != stream.width:
+            yield f"It has {stream.width} columns, and the contract expects {expected}."
+        elif spec.names and stream.names and spec.names != stream.names:
+            yield f"Its columns are {', '.join(stream.names)}, and not as the contract has them."
+    elif isinstance(stream, Camera):
+        try:
+            pictures = [next(stream.frames.rgb(at)) for at in {0, stream.frames.count() - 1}]
+        except (FrameError, StopIteration):
+            yield "Its pictures cannot be decoded."
+            return
+        height, width = pictures[0].shape[:2]
+        if spec.shape and (height, width) not in (spec.shape[:2], spec.shape[1:]):
+            yield f"Its pictures are {width}×{height}, and the contract expects {list(spec.shape)}."
+        if all(is_flat(contrast(picture)) for picture in pictures):
+            yield "It shows nothing. Check its lens cap, its cable and the light."
+
+
+def _calibration(episode: Episode, contract: Contract, faults: list[Finding]) -> Check:
+    if stale := [fault.message for fault in faults if fault.code.startswith("calibration.")]:
+        return Check(name="calibration", status="fail", message=f"{stale[0]} Calibrate the rig.")
+    if when := episode.metadata.get("calibrated_at"):
+        message = f"Done at {when}, within {contract.budgets.calibration_age_h:g} h."
+        return Check(name="calibration", status="pass", message=message)
+    demanded = "calibrated_at" in contract.metadata.required
+    demanded |= contract.budgets.calibration_age_h != Budgets().calibration_age_h
+    return Check(
+        name="calibration",
+        status="fail" if demanded else "unchecked",
+        message="Its age is not known. Give the metadata 'calibrated_at'.",
+    )
+
+
+def _disk(folder: Path, rules: HealthRules, bytes_per_s: float) -> Check:
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    free = shutil.disk_usage(nearest).free
+    message = f"{free / 1e9:,.1f} GB are free"
+    if free < rules.min_free_gb * 1e9:
+        message += f", and the contract asks for {rules.min_free_gb:g}. Free some space."
+        return Check(name="disk", status="fail", message=message)
+    lasting = f", enough for {free / bytes_per_s / 3600:,.1f} h like this" if bytes_per_s else ""
+    return Check(name="disk", status="pass", message=f"{message}{lasting}.")

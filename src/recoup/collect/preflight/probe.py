@@ -1,0 +1,89 @@
+"""A preflight in progress, and the pattern of flashes that it asks for."""
+
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self
+
+from recoup.collect.preflight.report import PreflightReport
+from recoup.collect.take import Setup, Take
+from recoup.formats.recording.layout import Opening
+from recoup.model.errors import UsageError
+from recoup.model.vocabulary import Role
+
+# Steps of the golden ratio spread the flashes evenly over the phases of any frame clock.
+_GOLDEN = 0.6180339887
+_LEAD_S = 0.5
+_SHORTEST_FLASH_S = 0.12
+
+
+class Probe(Take):
+    """From `Recorder.preflight`. Log to it as to an attempt; once closed, it has a `report`."""
+
+    def __init__(
+        self,
+        path: Path,
+        opening: Opening,
+        setup: Setup,
+        seconds: float,
+        judge: Callable[[bool], PreflightReport | None],
+    ) -> None:
+        if not 1 <= seconds <= 600:
+            raise UsageError(f"A preflight cannot last {seconds} s.", "Give 1 to 600.")
+        cameras = [s for s in setup.contract.streams.values() if s.role is Role.CAMERA]
+        self._flash_s = max([_SHORTEST_FLASH_S, *(2.5 / s.rate_hz for s in cameras if s.rate_hz)])
+        self._seconds, self._judge = seconds, judge
+        self._flashes, self._next_s, self._dark_s = 0, _LEAD_S, 0.0
+        self._report: PreflightReport | None = None
+        self.closed = False
+        super().__init__(path, opening, setup)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close(error)
+
+    @property
+    def running(self) -> bool:
+        """True until its time is up."""
+        return super().running and self.elapsed_s < self._seconds
+
+    @property
+    def report(self) -> PreflightReport:
+        """The result. Asking for it ends the preflight."""
+        self.close()
+        if self._report is None:
+            raise UsageError("The preflight was interrupted, and has no report.", "Run it again.")
+        return self._report
+
+    def flash(self) -> bool:
+        """Whether the light should be on now. Call it often, and set the light at once."""
+        now_s = self.elapsed_s
+        if self._next_s <= now_s < self._seconds - _LEAD_S:
+            self.cue()
+            self._flashes += 1
+            self._dark_s = now_s + self._flash_s
+            self._next_s = max(
+                self._next_s + self._flash_s * (2.2 + self._flashes * _GOLDEN % 1),
+                self._dark_s + self._flash_s,
+            )
+        return now_s < self._dark_s
+
+    def cue(self, kind: Literal["flash", "move"] = "flash") -> None:
+        """Say that you have just commanded an event of your own."""
+        self.event("cue", kind)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Judge what was logged, unless an error cut it short."""
+        if self.closed:
+            return
+        self.closed, whole = True, False
+        try:
+            self._span_ns()
+            self._seal((), {})
+            whole = error is None
+        finally:
+            self._report = self._judge(whole)

@@ -1,0 +1,91 @@
+"""What a preflight found, and its place in the ledger."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from recoup.store.catalogue import Catalogue
+from recoup.store.store import Store
+
+if TYPE_CHECKING:
+    from recoup.collect.campaign.campaign import Campaign
+
+KIND = "preflight.ran"
+PREFLIGHT_SCHEMA = 1
+
+Status = Literal["pass", "fail", "unchecked"]
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Check(_Value):
+    """One thing that was looked at: a `stream`, the `calibration`, the `disk` or an `offset`."""
+
+    name: Literal["stream", "calibration", "disk", "offset"]
+    subject: str = ""
+    status: Status
+    message: str
+
+
+class Offset(_Value):
+    """How much later `camera` stamps an event than `against` does: the action or another camera.
+
+    The true offset lies within `resolution_ms` of `offset_ms`.
+    """
+
+    camera: str
+    against: str
+    offset_ms: float
+    resolution_ms: float
+    limit_ms: float
+    events: int
+
+
+class PreflightReport(_Value):
+    """`recording` is the hash under which the store keeps the streams that were judged."""
+
+    rig: str = "rig"
+    time: str
+    checks: tuple[Check, ...]
+    offsets: tuple[Offset, ...] = ()
+    recording: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Whether the rig may collect."""
+        return not self.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """What failed, each with its remedy."""
+        return [
+            f"{check.subject or check.name.title()}: {check.message}"
+            for check in self.checks
+            if check.status == "fail"
+        ]
+
+    @property
+    def sync_residual_ms(self) -> float | None:
+        """The largest of the measured offsets."""
+        return max((abs(offset.offset_ms) for offset in self.offsets), default=None)
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        return {"schema": PREFLIGHT_SCHEMA, **self.model_dump(mode="json")}
+
+    def keep(self, store: Store, campaign: "Campaign | None" = None) -> None:
+        """Make this the rig's latest preflight. If it failed, the rig cannot collect."""
+        with store.transaction() as transaction:
+            transaction.append(KIND, self.rig, self.as_json(), version=PREFLIGHT_SCHEMA)
+        if campaign:
+            detail = "".join(self.problems[:1])
+            campaign.record_preflight("checks", self.passed, rig=self.rig, detail=detail)
+
+
+def latest_preflight(store: Catalogue, rig: str = "rig") -> PreflightReport | None:
+    """The last preflight of a rig, if it has had one."""
+    event = store.document(KIND, rig)
+    return PreflightReport.model_validate(event.readable()) if event else None

@@ -1,0 +1,90 @@
+"""Where a rig stands: its preflight, run afresh where that is possible, and what it still lacks."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from recoup.collect.campaign.campaign import Campaign
+from recoup.collect.campaign.obstacles import Obstacle
+from recoup.collect.console import Console
+from recoup.collect.preflight.checks import preflight
+from recoup.collect.preflight.report import PreflightReport, latest_preflight
+from recoup.model.contract import Contract
+from recoup.model.errors import UsageError
+from recoup.runtime.files import PathLike
+from recoup.store.store import Store
+
+_REPLY_S = 30.0
+_POLL_S = 0.1
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`fresh` says that the report was made just now. `obstacles` are the campaign's."""
+
+    report: PreflightReport
+    fresh: bool
+    obstacles: tuple[Obstacle, ...]
+
+    @property
+    def may_collect(self) -> bool:
+        """Whether an attempt could be opened."""
+        return self.report.passed and not self.obstacles
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        own = {"fresh": self.fresh, "may_collect": self.may_collect}
+        return self.report.as_json() | own | {"obstacles": [o.as_json() for o in self.obstacles]}
+
+
+def rig_standing(
+    store: PathLike | None,
+    campaign: str | None = None,
+    *,
+    rig: str = "rig",
+    recording: PathLike | None = None,
+    contract: Contract | PathLike | None = None,
+) -> Standing:
+    """Judge `recording`, else ask the rig's recorder for a preflight, else give the last one."""
+    with Store.open(store, create=recording is not None and campaign is None) as opened:
+        named = campaign is not None or Campaign.names(opened)
+        under = Campaign.open(opened, campaign) if named else None
+        if contract is not None and (under or recording is None):
+            raise UsageError(
+                "The contract is the campaign's, or else the recorder's.", "Leave out --contract."
+            )
+        if recording is None:
+            fresh = _ask(Console(opened, rig))
+        else:
+            # The calibration must be good now, however old the recording is.
+            known = {"recorded_at": datetime.now(UTC).isoformat()}
+            if under and under.plan.rig.calibrated_at:
+                known["calibrated_at"] = under.plan.rig.calibrated_at
+            preflight(
+                recording,
+                under.contract if under else contract,
+                rig=rig,
+                folder=opened.path,
+                metadata=known,
+            ).keep(opened, under)
+            fresh = True
+        if (report := latest_preflight(opened, rig)) is None:
+            raise UsageError(
+                f"The rig '{rig}' has had no preflight, and no recorder is serving it.",
+                "Call recorder.preflight() on the robot, or give a recording with --from.",
+            )
+        return Standing(report, fresh, tuple(under.obstacles(rig)) if under else ())
+
+
+def _ask(console: Console) -> bool:
+    """Have a recorder that is serving run its preflight, and wait for the end."""
+    if not ((before := console.state()) and before.alive):
+        return False
+    if not ((reply := console.reply(console.send("preflight"), _REPLY_S)) and reply.ok):
+        raise UsageError(reply.message if reply else "The recorder did not answer.")
+    while (state := console.state()) and state.phase in ("preflight", "saving"):
+        time.sleep(_POLL_S)
+    if state is None or state.preflight == before.preflight:
+        raise UsageError("The preflight was interrupted.", "Run it again.")
+    return True

@@ -1,0 +1,247 @@
+"""What attempts and preflights share: streams and events going into one file, under watch."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from recoup.collect.clock import RecorderClock
+from recoup.collect.health import Alert, StreamHealth, Watcher
+from recoup.collect.pipeline import Pipeline
+from recoup.collect.samples import ACTION, EXECUTED, Inlet, plain, whole_ns
+from recoup.formats.recording.layout import Ending, Event, Opening
+from recoup.formats.recording.writer import RecordingWriter
+from recoup.model.contract import Contract, StreamSpec
+from recoup.model.errors import StoreError, UsageError
+from recoup.model.finding import Finding
+from recoup.model.label import Label
+from recoup.model.stream import NS, Floats, Picture
+from recoup.model.vocabulary import Role, Severity
+
+log = logging.getLogger("recoup.recorder")
+
+_UNSET: Any = object()
+_LATEST_NS = 2**62
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What holds for all that one recorder records."""
+
+    contract: Contract
+    clock: RecorderClock
+    buffer_bytes: int
+    delays_ms: Mapping[str, float] = field(default_factory=dict)
+    on_alert: Callable[[Alert], object] | None = None
+
+
+class Take:
+    """A recording in progress. Any thread may log to it."""
+
+    def __init__(self, path: Path, opening: Opening, setup: Setup) -> None:
+        self._setup, self._now_ns = setup, setup.clock.now_ns
+        self.opened_ns = self._now_ns()
+        self._watcher = Watcher(setup.contract, self.opened_ns)
+        self._inlets: dict[str, Inlet] = {}
+        self._latest: dict[str, Floats] = {}
+        self._events: list[Event] = []
+        self._lock = threading.RLock()
+        self._running = self._recording = True
+        self._pipeline = Pipeline(
+            RecordingWriter(path, opening),
+            self._watcher,
+            setup.clock,
+            self._beat,
+            setup.buffer_bytes,
+        )
+        self.event("start")
+
+    @property
+    def running(self) -> bool:
+        """Whether the loop should go on."""
+        return self._running and self._pipeline.failure is None
+
+    @property
+    def recording(self) -> bool:
+        """Whether samples are still kept."""
+        return self._recording and self._pipeline.failure is None
+
+    @property
+    def paused(self) -> bool:
+        """Whether the robot should hold still. Keep logging its sensors, or this cannot end."""
+        return False
+
+    @property
+    def elapsed_s(self) -> float:
+        """Seconds since it was opened, on the recorder's clock."""
+        return (self._now_ns() - self.opened_ns) / NS
+
+    @property
+    def health(self) -> tuple[StreamHealth, ...]:
+        """Each stream's rate, loss, drift, latency and occlusion, at most a quarter second old."""
+        return self._watcher.health
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many samples of each stream the recorder had no room for, where it was any."""
+        return {name: count for name, count in list(self._pipeline.dropped.items()) if count}
+
+    @property
+    def previews(self) -> dict[str, Picture]:
+        """A small recent picture from each colour camera."""
+        return dict(self._pipeline.previews)
+
+    def now_ns(self) -> int:
+        """The recorder's time, for stamping a sample some while before it is logged."""
+        return self._now_ns()
+
+    def log(
+        self,
+        stream: str | Mapping[str, Any] | None = None,
+        value: Any = _UNSET,
+        /,
+        *,
+        time_ns: int | None = None,
+        **values: Any,
+    ) -> None:
+        """Record samples: `log("state", q)`, `log(state=q, wrist=rgb)` or `log({name: value})`.
+
+        A value is a number, an array, a dict of named numbers or a picture, and is copied; None
+        counts as a lost sample. `time_ns` is when the sensor took it, by default now.
+        """
+        received_ns = self._now_ns()
+        if isinstance(stream, Mapping):
+            values = {**stream, **values}
+        elif stream is not None:
+            if value is _UNSET:
+                raise UsageError(f"{stream!r:.40} has no value.", "Write log('state', values).")
+            values = {stream: value, **values}
+        stamp = None if time_ns is None else whole_ns(time_ns)
+        acted = False
+        for name, sample in values.items():
+            acted |= self._log(name, sample, stamp, received_ns) is Role.ACTION
+        self._pipeline.settle()
+        if acted:
+            self._acted()
+
+    def log_action(
+        self, commanded: Any, executed: Any = None, *, time_ns: int | None = None
+    ) -> None:
+        """Record what was asked for and, if it can differ, what the controller made of it."""
+        both = {ACTION: commanded} if executed is None else {ACTION: commanded, EXECUTED: executed}
+        self.log(both, time_ns=time_ns)
+
+    def event(self, name: str, detail: str = "", **data: Any) -> None:
+        """Record that something happened now. It is read back as a marker."""
+        self._event(self._now_ns(), name, detail, data)
+
+    def controller_fault(self, detail: str = "") -> None:
+        """Record a fault that the robot's controller reported."""
+        self.event("controller_fault", detail)
+
+    def packet_loss(self, stream: str, count: int = 1) -> None:
+        """Record samples that were lost before they reached the recorder."""
+        self.event("packet_loss", stream, count=count)
+        if self._recording:
+            self._pipeline.put_loss(stream, int(count), self._now_ns())
+
+    def stop(self) -> None:
+        """Stop recording, as when the outcome comes later. Further samples are ignored."""
+        with self._lock:
+            self._halt()
+            self._recording = False
+
+    def _halt(self) -> None:
+        if self._running:
+            self._running = False
+            self.event("end")
+
+    def _event(self, time_ns: int, name: str, detail: str, data: Mapping[str, Any]) -> None:
+        if not (isinstance(name, str) and name.strip()):
+            raise UsageError(
+                f"{name!r:.40} cannot name an event.", "Use a word, such as 'contact'."
+            )
+        event = Event(time_ns, name, str(detail), {k: plain(v, k) for k, v in data.items()})
+        self._events.append(event)
+        self._pipeline.put_event(event)
+
+    def _log(self, name: str, value: Any, stamp: int | None, received_ns: int) -> Role | None:
+        if not self.recording:
+            return None
+        if value is None:
+            self.packet_loss(name)
+            return None
+        if (inlet := self._inlets.get(name) or self._begin(name, value, stamp)) is None:
+            return None
+        track = inlet.track
+        time_ns = (received_ns if stamp is None else stamp + inlet.to_clock_ns) - track.delay_ns
+        if not 0 <= time_ns < _LATEST_NS:
+            raise UsageError(f"'{name}' has the time {stamp}.", "Keep to one clock for a stream.")
+        if track.kind == "signal":
+            self._latest[name] = row = inlet.row(value)
+            self._pipeline.put_row(name, time_ns, received_ns, row)
+        else:
+            self._pipeline.put_picture(name, time_ns, received_ns, *inlet.picture(value))
+        return track.role
+
+    def _begin(self, name: str, value: Any, stamp: int | None) -> Inlet | None:
+        setup = self._setup
+        spec, delay_ms = (
+            setup.contract.streams.get(name, StreamSpec()),
+            setup.delays_ms.get(name, 0),
+        )
+        with self._lock:
+            if self._recording and name not in self._inlets:
+                inlet = Inlet.first(name, value, stamp, spec, setup.clock, delay_ms)
+                self._pipeline.declare(inlet.track)
+                self._inlets[name] = inlet
+            return self._inlets.get(name)
+
+    def _acted(self) -> None:
+        """Called after each action, in the caller's thread."""
+
+    def _beat(self, now_ns: int) -> None:
+        """Called four times a second."""
+        if self._running:
+            self._watcher.review(now_ns)
+
+    def _span_ns(self) -> tuple[int, int] | None:
+        """Write what is queued, and give the first and last sample's time if there were any."""
+        self.stop()
+        self._pipeline.finish()
+        spans = self._pipeline.spans.values()
+        return (min(s[0] for s in spans), max(s[1] for s in spans)) if spans else None
+
+    def _seal(self, labels: tuple[Label, ...], metadata: Mapping[str, JsonValue]) -> None:
+        """End the file after `_span_ns`, or raise if it could not be written."""
+        dropped, writer = self.dropped, self._pipeline.writer
+        findings = tuple(
+            Finding(
+                code="stream.dropped",
+                severity=Severity.WARN,
+                stream=name,
+                value=count,
+                unit="samples",
+                message=f"The recorder could not keep up, and dropped {count:,} samples.",
+            )
+            for name, count in dropped.items()
+        )
+        metadata = {**metadata, "dropped_samples": sum(dropped.values())}
+        try:
+            if self._pipeline.failure:
+                raise self._pipeline.failure
+            writer.finish(Ending(labels=labels, metadata=metadata, findings=findings))
+            writer.sync()
+        except OSError as error:
+            raise StoreError(
+                f"The recording could not be written: {error.strerror}.",
+                "Free some space. All that reached the disk is salvaged.",
+            ) from error
+        finally:
+            with contextlib.suppress(OSError):
+                writer.close()

@@ -1,0 +1,27 @@
+"""The two trials that authorise a rig: one that runs as usual, and one that is cancelled."""
+
+from typing import Literal
+
+from recoup.model.vocabulary import SUCCESSES, Outcome, Severity
+from recoup.store.record import Record, Status
+
+Trial = Literal["nominal", "cancel"]
+
+TRIALS: tuple[Trial, ...] = ("nominal", "cancel")
+_LONGEST_STOP_S = 5.0
+
+
+def why_failed(trial: Trial, record: Record) -> str:
+    """What was wrong with a trial, or nothing if it passed."""
+    if record.status is not Status.RECORDED:
+        return "nothing was logged"
+    if record.defect:
+        said = [f.message for f in record.findings if f.severity is Severity.FAIL]
+        return next(iter(said or [label.note for label in record.labels]), "") or "it has a defect"
+    if record.outcome not in (SUCCESSES if trial == "nominal" else {Outcome.OPERATOR_ABORT}):
+        wanted = "a success" if trial == "nominal" else "an abort"
+        return f"it ended as {record.outcome}, and not as {wanted}"
+    ended_s = min((m.time_s for m in record.markers if m.name == "end"), default=record.duration_s)
+    if trial == "cancel" and (late_s := record.duration_s - ended_s) > _LONGEST_STOP_S:
+        return f"the loop went on for {late_s:.1f} s after it was cancelled"
+    return ""

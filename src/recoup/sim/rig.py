@@ -1,0 +1,277 @@
+"""A simulated rig: a task, an operator, cameras and faults, recorded like any real one."""
+
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from recoup.collect.attempt import Attempt
+from recoup.collect.clock import SimulatedClock
+from recoup.collect.preflight import PreflightReport
+from recoup.collect.preflight.probe import Probe
+from recoup.collect.recorder import Recorder
+from recoup.collect.take import Take
+from recoup.model.contract import Contract, StreamSpec
+from recoup.model.errors import UsageError, suggest
+from recoup.model.stream import NS, Floats, Picture
+from recoup.model.vocabulary import Quantity, Role
+from recoup.runtime.files import PathLike
+from recoup.sim.operators import OPERATORS, Operator, operator_named
+from recoup.sim.rig_faults import Link, RigFaults
+from recoup.sim.tasks import ACTION, GYM_PREFIX, STATE, Task, World, open_task, scenes
+from recoup.store.store import Store
+
+Control = Callable[[Floats], Floats]
+Driver = str | Operator | Control
+"""A scripted operator, `random`, or any function from an observation to an action."""
+
+RANDOM = "random"
+CAMERAS: dict[str, dict[str, str]] = {"scene": {}, "wrist": {"camera": "gripperPOV"}}
+
+_CAMERA_HZ = 20
+_RESET_S = 5.0
+_FLASH_LEVELS = 80
+_LIGHT_TICKS = 10
+_TRIAL_SCENES = 3
+
+
+class SimulatedRig:
+    """`size` is the cameras' (height, width). A `pace` of 1 is real time, and 0 is flat out."""
+
+    def __init__(
+        self,
+        task: str | Task = "pick-place",
+        *,
+        cameras: Sequence[str] = (),
+        size: tuple[int, int] = (96, 128),
+        faults: RigFaults | None = None,
+        pace: float = 0.0,
+        clock: SimulatedClock | None = None,
+    ) -> None:
+        for camera in cameras:
+            if camera not in CAMERAS:
+                raise UsageError(f"There is no camera '{camera}'.", suggest(camera, CAMERAS))
+        self.task, self.cameras, self.size = open_task(task), tuple(cameras), size
+        self.faults, self.pace = faults or RigFaults(), pace
+        self.clock = clock or SimulatedClock()
+        self._steps_per_frame = max(1, round(self.task.spaces.rate_hz / _CAMERA_HZ))
+        self._calibrated_at = datetime.fromtimestamp(self.clock.now_ns() // NS, UTC)
+        self._due = 0.0
+
+    @property
+    def usual_driver(self) -> str:
+        """The expert, or for a Gymnasium task, which no scripted operator knows, `random`."""
+        return RANDOM if self.task.name.startswith(GYM_PREFIX) else "expert"
+
+    def contract(self) -> Contract:
+        """What this rig records."""
+        spaces = self.task.spaces
+        signal = partial(StreamSpec, rate_hz=spaces.rate_hz)
+        streams = {
+            STATE: signal(role=Role.STATE, names=spaces.observation),
+            ACTION: signal(
+                role=Role.ACTION,
+                names=spaces.action,
+                quantity=spaces.quantity,
+                grippers=spaces.grippers,
+            ),
+        }
+        for camera in self.cameras:
+            streams[_stream(camera)] = StreamSpec(
+                role=Role.CAMERA,
+                shape=(*self.size, 3),
+                rate_hz=spaces.rate_hz / self._steps_per_frame,
+                viewpoint="moving" if camera == "wrist" else "fixed",
+            )
+        health = {"window_s": 0.5}
+        return Contract(name=self.task.name, task=self.task.name, streams=streams, health=health)
+
+    def recorder(self, store: Store | PathLike | None = None, **options: Any) -> Recorder:
+        """A `Recorder` on this rig's clock and, unless given one or a campaign, its contract."""
+        metadata = {"robot": "simulated", "calibrated_at": self._calibrated_at}
+        own: dict[str, Any] = {"name": "simulated", "contract": self.contract()}
+        if options.get("campaign"):
+            own, metadata = {}, {}
+        metadata |= options.pop("metadata", None) or {}
+        return Recorder(store, clock=self.clock, metadata=metadata, **own | options)
+
+    def record(
+        self,
+        recorder: Recorder,
+        driver: Driver | None = None,
+        *,
+        task: Task | None = None,
+        scene: int | None = None,
+        faults: RigFaults | None = None,
+        helper: Driver | None = None,
+        cancel_at: int | None = None,
+        **options: Any,
+    ) -> Attempt:
+        """Open an attempt with these `options`, `run` it and close it.
+
+        A retry starts from the same scene as the attempt that it retries.
+        """
+        if not recorder.campaign and not recorder.operator and isinstance(driver, str | Operator):
+            options.setdefault("operator", driver if isinstance(driver, str) else driver.name)
+        with recorder.attempt(**options) as attempt:
+            scene = self._scene(recorder, attempt) if scene is None else scene
+            staged = {"task": task, "scene": scene, "faults": faults, "helper": helper}
+            self.run(attempt, driver, cancel_at=cancel_at, **staged)
+        return attempt
+
+    def run(
+        self,
+        attempt: Attempt,
+        driver: Driver | None = None,
+        *,
+        task: Task | None = None,
+        scene: int = 0,
+        faults: RigFaults | None = None,
+        helper: Driver | None = None,
+        cancel_at: int | None = None,
+        decide: bool = True,
+    ) -> None:
+        """Drive an open attempt from the start state `scene`, until it ends or its time is up.
+
+        The `driver` is by default the scripted operator who has the attempt's operator's name, or
+        else the `usual_driver`. A `helper` takes over when an intervention is requested, and `cancel_at`
+        is the step at which to abort. Without `decide`, the simulator's label is kept but the
+        outcome is left to somebody else.
+        """
+        task = task or self.task
+        if driver is None:
+            named = str(attempt.metadata.get("operator"))
+            driver = named if named in (*OPERATORS, RANDOM) else self.usual_driver
+        world = task.start(scene)
+        # A retry draws afresh, or it would only repeat the attempt before it.
+        rng = np.random.default_rng([scene, zlib.crc32((attempt.retry_of or "").encode())])
+        control = _control(driver, task, rng)
+        attempt.annotate(scene=scene, reset_proof={"scene": scene, "state": world.observation})
+        sensors = _Sensors(self, attempt, faults or self.faults, scene, world.observation)
+        action, steps = np.zeros(len(task.spaces.action)), 0
+        while attempt.running and not world.ended and steps < task.horizon:
+            seen = sensors.read(world, partial(self._render, world))
+            if helper is not None and attempt.intervention_requested:
+                attempt.take_over()
+                control = _control(helper, task, rng)
+            action = _held(action, task) if attempt.paused else control(seen)
+            steps += not attempt.paused
+            attempt.log_action(action, np.clip(action, task.spaces.low, task.spaces.high))
+            world.step(action)
+            self._pass(1 / task.spaces.rate_hz)
+            if steps == cancel_at:
+                attempt.abort("It was cancelled on purpose.")
+        truth = world.label()
+        if decide:
+            attempt.finish(**truth.model_dump(exclude_defaults=True))
+        elif attempt.running:
+            attempt.add_label(truth)
+        attempt.stop()
+        self.clock.advance(_RESET_S)
+
+    def probe(self, probe: Probe) -> None:
+        """Drive a preflight: the arm rests, and a light flashes in view of every camera."""
+        world, spaces = self.task.start(0), self.task.spaces
+        at_rest = cache(partial(self._render, world))
+        sensors = _Sensors(self, probe, self.faults, 0, world.observation)
+
+        def shown(camera: str, *, lit: bool) -> Picture:
+            return np.minimum(at_rest(camera), 255 - _FLASH_LEVELS) + np.uint8(lit * _FLASH_LEVELS)
+
+        while probe.running:
+            sensors.read(world, partial(shown, lit=probe.flash()))
+            probe.log_action(np.zeros(len(spaces.action)))
+            for _ in range(_LIGHT_TICKS):  # The light keeps its own time, between the arm's steps.
+                probe.flash()
+                self.clock.advance(1 / spaces.rate_hz / _LIGHT_TICKS)
+
+    def preflight(self, recorder: Recorder) -> PreflightReport:
+        """Run the preflight's checks."""
+        with recorder.preflight() as probe:
+            self.probe(probe)
+        return probe.report
+
+    def authorise(self, recorder: Recorder, driver: Driver = "expert") -> PreflightReport:
+        """Run the checks and, if they pass, a nominal trial and a cancelled one."""
+        if (report := self.preflight(recorder)).passed:
+            for scene in range(_TRIAL_SCENES):
+                if self.record(recorder, driver, scene=scene, trial="nominal").outcome == "success":
+                    break
+            self.record(recorder, driver, scene=0, trial="cancel", cancel_at=self.task.horizon // 3)
+        return report
+
+    def serve(self, recorder: Recorder, driver: Driver | None = None) -> None:
+        """Run under the console, whose user gives the outcomes."""
+
+        def run(attempt: Attempt) -> None:
+            self.run(attempt, driver, scene=self._scene(recorder, attempt), decide=False)
+
+        recorder.serve(run, preflight=self.probe)
+
+    def _scene(self, recorder: Recorder, attempt: Attempt) -> int:
+        if attempt.retry_of:
+            earlier = recorder.store.get(attempt.retry_of).metadata.get("scene")
+            if isinstance(earlier, int):
+                return earlier
+        number = attempt.slot.seed if attempt.slot else recorder.store.count() - 1
+        training = scenes("train", 1_000_000)
+        return training[number % len(training)]
+
+    def _render(self, world: World, camera: str) -> Picture:
+        height, width = self.size
+        return world.render(width, height, **CAMERAS[camera])
+
+    def _pass(self, seconds: float) -> None:
+        self.clock.advance(seconds)
+        if self.pace:
+            self._due = max(self._due + seconds / self.pace, time.monotonic())
+            time.sleep(max(0.0, self._due - time.monotonic()))
+
+
+class _Sensors:
+    """The state and the cameras of one take, each on its own link."""
+
+    def __init__(
+        self, rig: SimulatedRig, take: Take, faults: RigFaults, seed: int, first: Floats
+    ) -> None:
+        self._take, self._every, self._seen, self._step = take, rig._steps_per_frame, first, 0
+        self._links = {
+            camera: Link(faults.of(camera), take.now_ns(), np.random.default_rng([seed, number]))
+            for number, camera in enumerate((None, *rig.cameras), 1)
+        }
+
+    def read(self, world: World, picture: Callable[[str], Picture]) -> Floats:
+        """Take this step's samples, log those that have arrived, and return the latest state."""
+        now_ns, frame_due = self._take.now_ns(), self._step % self._every == 0
+        self._step += 1
+        for camera, link in self._links.items():
+            if camera is None:
+                link.send(world.observation, now_ns)
+            elif frame_due and link.carries(now_ns):
+                link.send(picture(camera), now_ns)
+            for time_ns, sample in link.arrived(now_ns):
+                self._take.log(_stream(camera) if camera else STATE, sample, time_ns=time_ns)
+                self._seen = self._seen if camera else sample
+        return self._seen
+
+
+def _stream(camera: str) -> str:
+    return f"observation.images.{camera}"
+
+
+def _control(driver: Driver, task: Task, rng: np.random.Generator) -> Control:
+    if driver == RANDOM:
+        low, high = np.clip([task.spaces.low, task.spaces.high], -1e3, 1e3)
+        return lambda _: rng.uniform(low, high)
+    return driver if callable(driver) else operator_named(driver).begin(task, rng)
+
+
+def _held(action: Floats, task: Task) -> Floats:
+    """The action that keeps the arm where it is, and the gripper as it is."""
+    if task.spaces.quantity is Quantity.POSITION:
+        return action
+    return np.where(np.isin(np.arange(len(action)), task.spaces.grippers), action, 0.0)
