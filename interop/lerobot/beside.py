@@ -15,15 +15,16 @@ ground = random.integers(60, 180, (12, 16, 1)).repeat(8, 0).repeat(8, 1).repeat(
 
 
 def draw(episode: int, step: int) -> np.ndarray:
-    """A red square whose row says the episode, and whose column the step."""
+    """The ground, under a row of red squares that spell the episode and step in binary."""
     picture = ground.astype(np.uint8)
-    picture[20 * episode : 20 * episode + 16, 2 * step : 2 * step + 16] = (255, 0, 0)
+    bits = (64 * episode + step) >> np.arange(8) & 1
+    picture[:16, bits.repeat(16) == 1] = (255, 0, 0)
     return picture
 
 
 def shown(picture: np.ndarray) -> tuple[int, int]:
-    rows, columns = np.nonzero(picture[..., 0].astype(float) - picture[..., 1] > 128)
-    return round((rows.mean() - 7.5) / 20), round((columns.mean() - 7.5) / 2)
+    red, green, _ = picture[8, 8::16].astype(float).T
+    return divmod(int((red - green > 128) @ (1 << np.arange(8))), 64)
 
 
 features = {"action": JOINTS, "observation.state": JOINTS, CAMERA: PICTURES}

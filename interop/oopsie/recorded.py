@@ -1,6 +1,8 @@
 """recoup reads what Oopsie-Data's own recorder writes."""
 
+import os
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 from oopsie_data_tools.annotation_tool.episode_recorder import EpisodeRecorder
@@ -23,6 +25,10 @@ profile = RobotProfile(
     action_joint_names=JOINTS,
 )
 path = np.sin(np.arange(STEPS + 1)[:, None] / 15 + np.arange(4))
+# The recorder stamps files with a lab's name from its settings. Nothing is uploaded.
+os.environ["XDG_CONFIG_HOME"] = str(Path.cwd())
+Path("oopsie-data").mkdir()
+Path("oopsie-data/contributor_config.yaml").write_text("lab_id: example\n")
 recorder = EpisodeRecorder(profile, "recorded", "operator")
 recorder.reset_episode_recorder()
 for step in range(STEPS):

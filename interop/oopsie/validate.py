@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from importlib.metadata import version
 from pathlib import Path
 
 root = Path(os.environ["RECOUP_EXPORTS"], "oopsie")

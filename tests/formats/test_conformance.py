@@ -15,6 +15,8 @@ from support.cli import recoup
 from recoup.formats import discovery
 from recoup.formats.conformance import ReaderConformance
 from recoup.formats.encode import write_video
+from recoup.formats.recording.layout import CDR, Ending, Opening, Track
+from recoup.formats.recording.writer import RecordingWriter, write_recording
 from recoup.model.errors import SourceError
 
 
@@ -79,6 +81,23 @@ class TestRosbag2(TestMcap):
 class TestRos1(TestMcap):
     def write_one(self, path, messages):
         bags.write_ros1(path.with_suffix(".bag"), messages, chunk_size=1024)
+
+
+class TestOwnRecording(ReaderConformance):
+    reader, steps = "recoup", (12, 14)
+
+    def write(self, folder):
+        for index, frames in enumerate(self.steps):
+            episode = base.base_episode(index, frames=frames)
+            write_recording(folder / f"{index}.mcap", episode, Opening(schema=1, id=f"a{index}"))
+
+    def write_misshapen(self, folder):
+        writer = RecordingWriter(folder / "0.mcap", Opening(schema=1, id="a"))
+        writer.declare(Track(name="action", kind="signal", role="action", shape=(2,)))
+        for step in range(12):
+            writer.add(step, step, "action", CDR + bytes(8 if step == 5 else 16))
+        writer.finish(Ending())
+        writer.close()
 
 
 class TestDroid(ReaderConformance):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.labs import SERIALS, codes, episodes, write_droid
 
-from recoup.checking.check import check
+from recoup import Store, check, ingest
 
 STAMPS = "observation/timestamp"
 
@@ -40,9 +40,12 @@ def test_each_attempt_lists_what_it_lacks(tmp_path):
     write_droid(tmp_path / "a", 20)
     write_droid(tmp_path / "b", 20, seed=1, frames=0)
     write_droid(tmp_path / "c", 20, seed=2, task=None)
+    with Store.open(tmp_path / "store", create=True) as store:
+        report = ingest(store, tmp_path, workers=1)
+        assert store.count() == 3
     lacking = [
         {f.stream for f in episode.findings if f.code == "stream.missing"}
-        for episode in check(tmp_path, workers=1).episodes
+        for episode in report.episodes
     ]
     assert lacking == [set(), set(SERIALS), {"current_task"}]
 

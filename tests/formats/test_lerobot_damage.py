@@ -101,9 +101,9 @@ def test_drift_past_half_a_frame_is_reported_and_an_export_is_free_of_it(tmp_pat
             columns[name] = [time + 0.0004 * index for index, time in enumerate(columns[name])]
 
     edit_table(root / EPISODES.format(0), drift)
-    dataset, episodes = read_all(root)
-    assert [(f.code, f.value) for f in dataset.findings] == [("dataset.metadata", 19.6)]
-    write_lerobot(episodes, tmp_path / "out", fps=30)
+    report = check(root, workers=1, episodes=[49], video="sample")
+    assert [f.value for f in report.findings if f.code == "dataset.metadata"] == [19.6]
+    write_lerobot(read_all(root)[1], tmp_path / "out", fps=30)
     assert all(in_order(episode, 10) for episode in read_all(tmp_path / "out")[1])
     starts = pq.read_table(tmp_path / "out" / EPISODES.format(0))[FROM].to_numpy()
     assert video_index(tmp_path / "out" / VIDEO).times_s[::10] == pytest.approx(starts, abs=1e-6)

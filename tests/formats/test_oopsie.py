@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support.base import JOINTS, TASK, base_episode, hash_folder, numbers, read_all
+from support.cli import recoup
 from support.oopsie import annotate, annotation, annotation_v1, write_episode
 
 from recoup.checking.check import check
@@ -71,7 +72,7 @@ def test_three_kinds_of_success_survive_a_round_trip(tmp_path):
         write_episode(tmp_path / "d", index, frames=30, annotations={"A": attributes})
     write_oopsie(read_all(tmp_path / "d")[1], tmp_path / "out", fps=30)
     for folder in ("d", "out"):
-        settled = [resolve(episode.labels) for episode in read_all(tmp_path / folder)[1]]
+        settled = [e.assessment for e in check(tmp_path / folder, workers=1, video="off").episodes]
         assert [(s.outcome, s.quality, s.mode) for s in settled] == [
             ("success", "clean", None),
             ("success", "side_effect", "collision"),
@@ -88,11 +89,14 @@ def test_three_kinds_of_success_survive_a_round_trip(tmp_path):
 
 
 def test_an_unannotated_episode_shows_degrees_against_radians(tmp_path):
-    write_episode(tmp_path, action_scale=180 / np.pi)
-    report = check(tmp_path, workers=1)
-    (result,) = report.episodes
-    assert result.outcome == "unknown"
-    assert any("degrees" in finding.message for finding in (*report.findings, *result.findings))
+    write_episode(tmp_path / "d", action_scale=180 / np.pi)
+    report = recoup("check", tmp_path / "d", "--json", "--report", tmp_path / "r.html").json
+    (result,) = report["episodes"]
+    assert result["outcome"] == "unknown"
+    assert any("degrees" in f["message"] for f in (*report["findings"], *result["findings"]))
+    page = (tmp_path / "r.html").read_text()
+    assert "degrees" in page and "data:image/" in page and "<svg" in page
+    assert all(name in page for name in result["streams"])
 
 
 @pytest.mark.parametrize(

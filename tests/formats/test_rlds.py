@@ -36,8 +36,8 @@ def test_records_become_episodes_with_their_shapes_and_splits(tmp_path):
 def test_the_outcome_comes_from_the_file_path_and_not_from_is_terminal(tmp_path):
     paths = [f"gs://raw/LAB/{folder}/2023/trajectory.h5" for folder in ("success", "failure")]
     records = [rlds_episode(4, seed, file_path=path) for seed, path in enumerate(paths)]
-    found = episodes(write_rlds(tmp_path, {"train": [records]}))
-    assert [episode.labels[0].outcome for episode in found] == ["success", "failure"]
+    found = check(write_rlds(tmp_path, {"train": [records]}), workers=1, video="off").episodes
+    assert [episode.outcome for episode in found] == ["success", "failure"]
     assert all(path in e.labels[0].evidence for path, e in zip(paths, found, strict=True))
 
 

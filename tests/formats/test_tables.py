@@ -11,6 +11,7 @@ from support.labs import codes, datasets, episodes, pictures, stacked, table_col
 from recoup.formats.encode import write_video
 from recoup.formats.tables import file as table_file
 from recoup.formats.tables.grouping import group_columns
+from recoup.model.contract import Contract
 from recoup.model.errors import SourceError
 
 
@@ -102,6 +103,9 @@ MOMENTS = [
         {"%time": NS + 1_750_000_000 * 10**9},
         {"timestamp": [moment.isoformat(timespec="microseconds") + "Z" for moment in MOMENTS]},
         {"time": [f"{moment:%H:%M:%S.%f}" for moment in MOMENTS]},
+        {"time": [f"{moment:%d.%m.%Y %H:%M:%S.%f}" for moment in MOMENTS]},
+        {"time": [f"{moment:%m/%d/%Y %I:%M:%S.%f %p}" for moment in MOMENTS]},
+        {"time": [f"{moment:%d %b %Y %H:%M:%S.%f}" for moment in MOMENTS]},
         {"stamp.sec": NS // 10**9, "stamp.nanosec": NS % 10**9},
     ],
 )
@@ -223,6 +227,30 @@ def test_one_bad_cell_spoils_only_its_episode(tmp_path):
     assert [codes(episode) for episode in found] == [[], ["stream.unreadable"], []]
     assert "column 'j2_cmd': 'ERR' is not a number" in found[1].findings[0].message
     assert np.array_equal(found[2].reference.values[:, 0], table_columns(12, 2)["j1_cmd"])
+
+
+@pytest.mark.parametrize("negative", ["({})", "{}-"])
+def test_an_accountants_negatives_never_lose_their_sign_in_silence(tmp_path, negative):
+    columns = table_columns()
+    columns["j1_cmd"] = [negative.format(abs(value)) for value in columns["j1_cmd"]]
+    (episode,) = episodes(write_csv(tmp_path / "a.csv", columns))
+    assert episode.reference.names == ("j1", "j2", "j3")
+    assert "column 'j1_cmd'" in episode.findings[0].message
+
+
+def test_one_bad_time_does_not_cost_the_clock(tmp_path):
+    times = [f"{moment:%H:%M:%S.%f}" for moment in MOMENTS]
+    columns = table_columns() | {"time_s": [*times[:5], "lost", *times[6:]]}
+    (episode,) = episodes(write_csv(tmp_path / "a.csv", columns))
+    assert episode.reference.clock.kind == "measured"
+    assert "1 of 20 rows have no time" in episode.findings[0].message
+
+
+def test_a_contracts_names_put_reordered_columns_in_their_places(tmp_path):
+    contract = Contract.parse('streams.cmd.names = ["j1", "j2", "j3"]')
+    (episode,) = episodes(write_csv(tmp_path / "a.csv", dict(reversed(table_columns().items()))))
+    action = contract.apply(episode).streams["cmd"]
+    assert np.array_equal(action.values[:, 0], table_columns()["j1_cmd"])
 
 
 def test_a_torn_last_row_is_reported_and_the_rest_kept(tmp_path):

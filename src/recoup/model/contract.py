@@ -213,6 +213,11 @@ def _described(stream: Stream, spec: StreamSpec) -> Stream:
         changes["viewpoint"] = spec.viewpoint
     elif isinstance(stream, Signal):
         changes.update(role=spec.role, quantity=spec.quantity, unit=spec.unit)
+        reordered = spec.names != stream.names and set(spec.names or ()) == set(stream.names)
+        if spec.names and reordered and len(set(spec.names)) == stream.width:
+            order = [stream.names.index(name) for name in spec.names]
+            grippers = stream.grippers and tuple(sorted(map(order.index, stream.grippers)))
+            stream = dataclasses.replace(stream, values=stream.values[:, order], grippers=grippers)
         if spec.names and len(spec.names) == stream.width:
             stream = dataclasses.replace(stream, names=spec.names)
         if spec.grippers is not None and spec.shape in (None, (stream.width,)):

@@ -9,6 +9,7 @@ from support import bags
 from support.bags import COMMAND, NS, SIDE, STATE, T0, TOP, episode, episodes, found, steady
 from support.base import JOINTS, TASK, hash_folder, numbers
 
+from recoup.checking.check import check
 from recoup.formats.bags import decoding, gathering
 from recoup.formats.discovery import open_datasets
 from recoup.model.errors import FrameError, LimitError, MissingExtraError
@@ -80,8 +81,11 @@ def test_splits_without_metadata_are_one_recording_in_time_order(tmp_path):
     loaded = episode(write_splits(tmp_path, 11))
 
     assert loaded.streams[STATE].values[:, 0].tolist() == [i / 1000 for i in range(110)]
-    (note,) = found(loaded, "dataset.metadata")
+    report = check(tmp_path, workers=1)
+    (result,) = report.episodes
+    (note,) = found(report, "dataset.metadata") + found(result, "dataset.metadata")
     assert note.severity == "info" and "metadata.yaml" in note.message
+    assert (result.steps, result.defect) == (110, False)
 
 
 @pytest.mark.parametrize(

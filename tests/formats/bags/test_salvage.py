@@ -12,6 +12,7 @@ from support import bags
 from support.bags import STATE, T0, episode, found, steady
 from support.base import hash_folder, numbers
 
+from recoup.checking.check import check
 from recoup.model.errors import FrameError
 
 
@@ -58,8 +59,9 @@ def test_a_cut_mcap_gives_every_complete_chunk_and_the_last_good_time(compressio
     loaded = episode(cut(path, 0.6))
 
     assert survivors(loaded) == whole and len(whole) > 500
-    (finding,) = found(loaded, "stream.truncated")
-    assert (finding.severity, finding.value) == ("fail", len(whole))
+    (result,) = check(path, workers=1).episodes
+    (finding,) = found(result, "stream.truncated")
+    assert (result.steps, result.defect, finding.value) == (len(whole), True, len(whole))
     assert finding.start_s == pytest.approx(whole[-1] / 100, abs=0.002)
     assert f"{len(whole)} messages" in finding.message
     assert not found(loaded, "stream.checksum")

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,14 @@ from recoup.formats.sheets.cells import (
     parse_seconds,
     shown_mark,
 )
+from recoup.formats.sheets.dates import Dates
 from recoup.model.errors import SourceError
 
 _VECTOR = re.compile(r"[(\[].*[)\]]", re.DOTALL)
+# Accountants' negatives, (0.5) and 0.5-, mark a column of numbers, whose bad cells are reported.
+_ACCOUNTED = re.compile(r"\([\d.,]*\d\)|[\d.,]*\d-")
+_DAY_AND_TIME = re.compile(r"(?P<day>.*?\d),? +(?P<time>\d+:\d\d:[\d.,]+) ?(?P<half>[AaPp][Mm])?")
+_NOON_S = 12 * 3600
 _SAMPLE = 200
 
 
@@ -37,16 +43,18 @@ def is_scalar(column: Any) -> bool:
     """Whether a column holds one number or flag per row, even if as text."""
     if not is_text(column):
         return _is_numeric(column.type)
-    said = _sample(column)
+    said = Counter(_sample(column))
     flags = all(as_flag(cell) is not None for cell in said)
-    return bool(said) and (flags or 2 * sum(map(is_number, said)) > len(said))
+    numeric = sum(n for cell, n in said.items() if is_number(cell) or _ACCOUNTED.fullmatch(cell))
+    return bool(said) and (flags or 2 * numeric > said.total())
 
 
 def is_vector(column: Any) -> bool:
     """Whether a column holds a list of numbers per row, even if printed as `[0.1, 0.2]`."""
     if is_text(column):
         said = _sample(column)[:5]
-        return bool(said) and all(_VECTOR.fullmatch(cell) and _printed(cell) for cell in said)
+        listed = all(_VECTOR.fullmatch(cell) and _printed(cell) for cell in said)
+        return bool(said) and listed and not is_scalar(column)
     kind = column.type
     while hasattr(kind, "value_type"):
         kind = kind.value_type
@@ -125,12 +133,28 @@ def _written_times(column: Any, decimal: DecimalMark | None) -> tuple[NDArray[An
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             return numbers(dated.cast(pa.timestamp("ns", zone)).cast(pa.int64()))[0], "ns"
-    try:
-        seconds = np.array([parse_seconds(c, decimal or ".") if c else np.nan for c in cells])
-    except CellError:
+    split = [_DAY_AND_TIME.fullmatch(cell or "") for cell in cells]
+    seconds = np.array([_seconds(*both, decimal) for both in zip(cells, split, strict=True)])
+    if 2 * np.isfinite(seconds).sum() <= len(seconds):
         return None
+    if len(days := {parts["day"] for parts in split if parts}) > 1:
+        with contextlib.suppress(CellError):
+            dates = Dates(days)
+            start_s = {day: np.datetime64(dates.iso(day), "s").astype(float) for day in days}
+            return seconds + [start_s[parts["day"]] if parts else 0 for parts in split], "s"
     past_midnight = np.diff(seconds, prepend=seconds[:1]) < -23 * 3600
     return seconds + 24 * 3600 * np.cumsum(past_midnight), "s"
+
+
+def _seconds(cell: str | None, dated: re.Match[str] | None, decimal: DecimalMark | None) -> float:
+    """A duration or a time of day; NaN if it is neither."""
+    try:
+        seconds = parse_seconds(dated["time"] if dated else cell or "", decimal or ".")
+    except CellError:
+        return np.nan
+    if dated and dated["half"]:
+        return seconds % _NOON_S + _NOON_S * (dated["half"].lower() == "pm")
+    return seconds
 
 
 def _printed(cell: str) -> list[float] | None:
