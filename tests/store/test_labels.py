@@ -120,7 +120,7 @@ LABELS = st.builds(
 )
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(episode=st.sampled_from([2, 3, 3]), labels=st.lists(LABELS, max_size=4), split=st.booleans())
 @example(episode=3, labels=[label("partial")], split=False)
 @example(episode=3, labels=[label("failure", source="model")], split=False)

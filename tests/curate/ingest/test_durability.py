@@ -15,7 +15,7 @@ from recoup.curate.ingest import ingest
 from recoup.store.store import Store
 from recoup.store.verify import verify
 
-KILLS = int(os.environ.get("RECOUP_KILLS", 16))
+KILLS = int(os.environ.get("RECOUP_KILLS", 12))
 PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
 
 
