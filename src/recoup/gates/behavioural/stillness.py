@@ -34,10 +34,12 @@ class Stall(Gate):
             yield Unchecked(gate=self.name, reason=NO_MOTION)
             return
         rig = recording.rig
-        usual = max(self.min_duration_s, self.habit_ratio * float(rig.habit("pause")[0]))
+        wait = float(rig.habit("pause")[0])
+        usual = max(self.min_duration_s, self.habit_ratio * wait)
+        flowing = wait < self.min_duration_s and not rig.habit("halts")[0]
         found = recording.derive(pauses.pauses, self.still_speed)
         for pause in largest([p for p in found if p.kind in (pauses.MIDDLE, pauses.ABRUPT)]):
-            sudden = pause.kind == pauses.ABRUPT and not rig.habit("halts")[0]
+            sudden = pause.kind == pauses.ABRUPT and flowing
             limit = self.min_duration_s if sudden else usual
             when = f"for {pause.size:.1f} s from {pause.start_s:.1f} s"
             if pause.size >= limit:
@@ -63,7 +65,7 @@ class Idle(Gate):
         if recording.derive(pauses.activity) is None:
             return
         found = recording.derive(pauses.pauses, self.still_speed)
-        lengths = {pause.kind: pause.size for pause in found}
+        lengths = {pause.kind: pauses.at_rest_s(recording, pause) for pause in found}
         yield Measure("idle_start_s", lengths.get(pauses.START, lengths.get(pauses.ALWAYS, 0.0)))
         yield Measure("idle_end_s", lengths.get(pauses.END, 0.0))
         for pause in found:

@@ -76,6 +76,22 @@ def pauses(recording: Recording, still_speed: float) -> list[Event]:
     return events
 
 
+def at_rest_s(recording: Recording, pause: Event) -> float:
+    """The length of a still start or end, without the step or two of motion that a window hides."""
+    if pause.kind not in (START, END):
+        return pause.size
+    hidden_s = 0.0
+    for track in (track.coarse for track in recording.derive(calmed).values()):
+        bounds_s = np.array([pause.start_s, pause.end_s]) - track.period_s / 4
+        first, end = track.times_s.searchsorted(bounds_s).tolist()
+        if end - first > 4:
+            sizes = track.sizes[:, first : end - 1][:, :: -1 if pause.kind == START else 1]
+            least = STILL_SPEED * track.period_s * track.profile.stride + 2 * track.profile.quantum
+            moving = (sizes[:, :3] > (least + 6 * np.median(sizes, axis=1))[:, None]).any(axis=0)
+            hidden_s = max(hidden_s, int(moving.cumprod().sum()) * track.period_s)
+    return pause.size - hidden_s
+
+
 def _speed(track: Track, window: int, sensed: bool) -> Floats:
     """The means of two adjoining windows differ by the motion, and by a known share of noise."""
     profile = track.profile
