@@ -84,7 +84,7 @@ def export(
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a release in a format that trainers load."""
-    from recoup.curate.release.candidate import BlockedError
+    from recoup.curate.release.candidate import ReleaseBlockedError
     from recoup.curate.release.export import export_release
     from recoup.report import release as report
 
@@ -99,7 +99,7 @@ def export(
                 store=store,
                 progress=progress,
             )
-    except BlockedError as blocked:
+    except ReleaseBlockedError as blocked:
         if as_json:
             options.print_json({"release": name, "problems": [*map(asdict, blocked.problems)]})
         else:

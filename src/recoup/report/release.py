@@ -228,7 +228,7 @@ def _names(held: Sequence[Named], several: bool) -> str:
 
 
 def _first(rows: Sequence[Row], verbose: bool, noun: str) -> list[Row]:
-    if verbose or len(rows) <= _MOST_ROWS:
+    if verbose or len(rows) <= _MOST_ROWS + 1:
         return list(rows)
     return [*rows[:_MOST_ROWS], ("", f"and {len(rows) - _MOST_ROWS:,} more {noun} (see --json)")]
 

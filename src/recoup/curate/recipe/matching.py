@@ -13,7 +13,7 @@ from recoup.curate.recipe.selector import Range, Selector
 from recoup.curate.recipe.values import as_text
 from recoup.curate.review.status import ReviewStatus, review_status
 from recoup.model.label import IntervalKind
-from recoup.model.vocabulary import SUCCESSES, Outcome, Quality, Role, Severity
+from recoup.model.vocabulary import SUCCESSES, Family, Outcome, Quality, Role, Severity
 
 Seen = Callable[[EpisodeResult], Sequence[str]]
 
@@ -55,13 +55,12 @@ def numbers(result: EpisodeResult, key: str) -> list[float]:
 
 def episode_names(result: EpisodeResult) -> list[str]:
     """What a recipe may call an attempt: its id, its number or key, or `dataset:number`."""
-    return [result.id, result.name, f"{dataset_name(result.source.path)}:{result.name}"]
+    return [result.id, result.name, f"{dataset_name(result)}:{result.name}"]
 
 
-@cache
-def dataset_name(path: str) -> str:
-    """The last part of a source's path."""
-    return PurePath(path).name or path
+def dataset_name(result: EpisodeResult) -> str:
+    """What the store calls the attempt's dataset, or else the last part of its path."""
+    return getattr(result, "dataset", "") or PurePath(result.source.path).name
 
 
 def conditions(selector: Selector, *, excluding: bool = False) -> list[Condition]:
@@ -92,10 +91,16 @@ def _findings(result: EpisodeResult) -> list[str]:
     return list(dict.fromkeys([*own, *result.shared]))
 
 
-def failing_codes(result: EpisodeResult) -> str:
-    """The codes of the findings that fail, for a reason's text."""
-    findings = standing(result.findings, result.overrules)
-    return ", ".join(dict.fromkeys(f.code for f in findings if f.severity is Severity.FAIL))
+def failing(result: EpisodeResult, key: str) -> str:
+    """The `verdict` or `behaviour` in words, with the codes of the findings that made it bad."""
+    codes = dict.fromkeys(
+        finding.code
+        for finding in standing(result.findings, result.overrules)
+        if finding.severity is Severity.FAIL
+        and (finding.family is Family.BEHAVIOURAL) == (key == "behaviour")
+    )
+    why = ", ".join(codes) or ("labelled defective" if key == "verdict" and result.defect else "")
+    return f"{key} is {getattr(result, key)}{f' ({why})' if why else ''}"
 
 
 def _marked(result: EpisodeResult, kind: IntervalKind) -> list[str]:
@@ -118,7 +123,7 @@ _LISTED: dict[str, Seen] = {
     "finding": _findings,
     "reason_code": lambda r: _marked(r, IntervalKind.REASON),
     "task": lambda r: _given(r.task),
-    "dataset": lambda r: [dataset_name(r.source.path), r.source.path],
+    "dataset": lambda r: [dataset_name(r), r.source.path],
     "episode": episode_names,
     "rights": partial(metadata_values, key="rights"),
     "privacy": partial(metadata_values, key="privacy"),
@@ -176,17 +181,11 @@ def _shown_outcome(result: EpisodeResult, holds: Any) -> str:
     return f"outcome is {result.outcome}{' (labels disagree)' if unsettled else ''}"
 
 
-def _shown_with_codes(key: str, result: EpisodeResult, holds: Any) -> str:
-    value = getattr(result, key)
-    codes = failing_codes(result) if value in ("fail", "poor") else ""
-    return f"{key} is {value}{f' ({codes})' if codes else ''}"
-
-
 _SHOWN: dict[str, Callable[..., str]] = {
     "outcome": _shown_outcome,
-    "verdict": partial(_shown_with_codes, "verdict"),
-    "behaviour": partial(_shown_with_codes, "behaviour"),
-    "dataset": lambda r, holds: f"dataset is {dataset_name(r.source.path)}",
+    "verdict": lambda r, holds: failing(r, "verdict"),
+    "behaviour": lambda r, holds: failing(r, "behaviour"),
+    "dataset": lambda r, holds: f"dataset is {dataset_name(r)}",
     "episode": lambda r, holds: "listed by name" if holds(r) else "not listed by name",
 }
 

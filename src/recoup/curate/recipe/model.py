@@ -35,11 +35,12 @@ class Trim(Settings):
 class Lag(Settings):
     """Which lag to take out: the `excess` over the rig's norm, all that was `measured`, or seconds.
 
-    `cameras` may also be a table of seconds by camera.
+    `cameras` may also be a table of seconds by camera. `clocks` takes out reported clock offsets.
     """
 
     cameras: str | float | dict[str, float] | None = None
     actions: str | float | None = None
+    clocks: bool = False
 
     @field_validator("cameras", "actions", mode="before")
     @classmethod
@@ -54,7 +55,7 @@ class Lag(Settings):
 
     @model_validator(mode="after")
     def _corrects_something(self) -> Self:
-        if self.cameras is None and self.actions is None:
+        if self.cameras is None and self.actions is None and not self.clocks:
             raise ValueError('say what to correct, such as cameras = "excess"')
         return self
 

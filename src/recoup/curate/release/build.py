@@ -75,7 +75,7 @@ def build_release(
     """Freeze a plan, or a recipe's (see `plan_release`), and pin the files that it needs.
 
     Building a name again with its own recipe changes nothing. Leakage and conflicting duplicates
-    raise `BlockedError`.
+    raise `ReleaseBlockedError`.
     """
     with ledger.opened(store) as held:
         if isinstance(recipe, Plan):

@@ -14,7 +14,7 @@ from recoup.model.errors import ReleaseError
 
 _OWN_FIELDS: dict[str, Callable[[EpisodeResult], str | None]] = {
     "episode": lambda r: r.id,
-    "dataset": lambda r: dataset_name(r.source.path),
+    "dataset": lambda r: dataset_name(r),
     "task": lambda r: r.task,
     "outcome": lambda r: r.outcome.value,
     "cause": lambda r: r.cause.value,
@@ -50,7 +50,7 @@ class Candidate:
     @property
     def title(self) -> str:
         """How people refer to it: `dataset:3`."""
-        return f"{dataset_name(self.result.source.path)}:{self.result.name}"
+        return f"{dataset_name(self.result)}:{self.result.name}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Problem:
     episodes: tuple[str, ...] = ()
 
 
-class BlockedError(ReleaseError):
+class ReleaseBlockedError(ReleaseError):
     """Leakage, conflicting duplicates or unmet rights forbid this. `problems` lists them all."""
 
     def __init__(self, cause: str, remedy: str = "", problems: Iterable[Problem] = ()) -> None:
@@ -79,6 +79,8 @@ def group_of(result: EpisodeResult, key: str) -> str | None:
     """An attempt's value for a grouping key, or None. `a+b` is the combination of two keys."""
     if key in _OWN_FIELDS:
         return _OWN_FIELDS[key](result)
+    if isinstance(value := result.metadata.get(key), str):
+        return value or None
     if "+" in key and key not in result.metadata:
         parts = [group_of(result, part.strip()) for part in key.split("+")]
         return None if None in parts else " + ".join(map(str, parts))

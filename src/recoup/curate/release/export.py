@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from recoup.curate.release import ledger
-from recoup.curate.release.candidate import BlockedError, Problem
+from recoup.curate.release.candidate import ReleaseBlockedError
 from recoup.curate.release.card import card
 from recoup.curate.release.ledger import StoreLike
 from recoup.curate.release.making import Account, Sample
-from recoup.curate.release.manifest import Manifest
-from recoup.curate.release.rights import unmet_rights
-from recoup.curate.release.training import open_release
+from recoup.curate.release.manifest import Member
+from recoup.curate.release.rights import TERMS, unmet_rights
+from recoup.curate.release.training import Release, open_release
 from recoup.curate.release.verify import EXPORT_FILE, EXPORT_SCHEMA, MANIFEST_FILE, damaged_files
 from recoup.formats.writing import Written
 from recoup.model.contract import Contract
@@ -59,17 +59,16 @@ def export_release(
 ) -> Exported:
     """Write a release, or one `split` of it, to a new folder with a dataset card.
 
-    The folder appears only when it is complete. Unmet rights or privacy, as frozen or as they
-    stand today, raise `BlockedError` first. `codec` applies to LeRobot's videos.
+    The folder appears only when it is complete. Rights or privacy that are unmet today raise
+    `ReleaseBlockedError` first. `codec` applies to LeRobot's videos.
     """
     format = _format(format, codec)
     folder = Path(out).expanduser()
     with ledger.opened(store) as held:
         if folder.resolve().is_relative_to(held.path):
             raise UsageError(f"{folder} is inside the store.", "Choose a folder outside it.")
-        release = open_release(name, held)
+        release = _cleared(held, open_release(name, held), split)
         manifest, members = release.manifest, release.members(split)
-        _refuse_unmet_rights(held, manifest, {member.id for member in members})
         raw = held.blob(release.info.sha256)
         with new_folder(folder) as aside:
             if damage := damaged_files(held, manifest.position, members):
@@ -85,8 +84,7 @@ def export_release(
             (aside / "README.md").write_text(text, encoding="utf-8")
             (aside / MANIFEST_FILE).write_bytes(raw)
             _write_index(aside, name, release.info.sha256, format, account, written)
-    splits = {key: count for key, count in release.splits.items() if split in (None, key)}
-    return Exported(name, folder, format, manifest.layout.rate_hz, splits, written)
+    return Exported(name, folder, format, manifest.layout.rate_hz, release.splits, written)
 
 
 def counted(
@@ -141,22 +139,31 @@ def _format(asked: str, codec: str | None) -> str:
     return format
 
 
-def _refuse_unmet_rights(store: Store, manifest: Manifest, ids: set[str]) -> None:
-    """Today's metadata counts, since consent can be given or withdrawn after the freeze."""
-    members = [member for member in manifest.episodes if member.id in ids]
+def _cleared(store: Store, release: Release, split: str | None) -> Release:
+    """The release with today's rights and privacy, as consent can be given or withdrawn later."""
+    manifest, members = release.manifest, release.members(split)
     frozen = [Contract.model_validate(used.settings).rights for used in manifest.contracts]
+    today = {record.id: record for record in store.by_id(member.id for member in members)}
     held = [
-        (member.id, member.title, record.metadata, rights)
-        for member, record in zip(members, store.by_id(m.id for m in members), strict=True)
-        for rights in (frozen[member.contract], store.contract(record).rights)
+        (member.id, member.title, today[member.id].metadata, rights)
+        for member in members
+        for rights in (frozen[member.contract], store.contract(today[member.id]).rights)
     ]
-    problems: list[Problem] = unmet_rights(manifest.recipe.export, held)
-    if problems:
-        raise BlockedError(
+    if problems := unmet_rights(manifest.recipe.export, held):
+        raise ReleaseBlockedError(
             f"The export is blocked. {' '.join(problem.message for problem in problems[:3])}",
             "Correct their metadata, or build a release that leaves them out.",
             problems,
         )
+
+    def updated(member: Member) -> Member:
+        now = today[member.id].metadata
+        metadata = {key: value for key, value in member.metadata.items() if key not in TERMS}
+        metadata |= {key: now[key] for key in TERMS if key in now}
+        return member.model_copy(update={"metadata": metadata})
+
+    episodes = tuple(map(updated, members))
+    return replace(release, manifest=manifest.model_copy(update={"episodes": episodes}))
 
 
 def _write_index(

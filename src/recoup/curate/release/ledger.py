@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from recoup.curate.release.candidate import Candidate
@@ -110,13 +111,16 @@ def holdouts(catalogue: Catalogue) -> list[Holdout]:
 
 def candidates(catalogue: Catalogue) -> list[Candidate]:
     """Every attempt, oldest first."""
+    contract = cache(catalogue.contract)
     return [
-        Candidate(r, catalogue.contract(r), r.revision, _unavailable(r), r.parent)
+        Candidate(
+            r, contract(r.contract.digest if r.contract else ""), r.revision, _lacks(r), r.parent
+        )
         for r in catalogue.iter_records()
     ]
 
 
-def _unavailable(record: Record) -> str | None:
+def _lacks(record: Record) -> str | None:
     if record.revision is None:
         return "has no recording"
     return "its files were reclaimed" if record.reclaimed else None

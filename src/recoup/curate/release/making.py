@@ -70,7 +70,8 @@ def samples(
         frozen = dataclasses.replace(read(), labels=member.labels, task=member.task)
         recording = Recording(frozen, manifest.layout, transform, member.shifts_s)
         for cut in member.cuts:
-            piece = recording.cut(cut.start_s, cut.end_s)
+            ends = cut.kind == "episode" and cut is member.cuts[-1]
+            piece = recording.cut(cut.start_s, cut.end_s, ends=ends)
             said = member.assessment
             said = piece.time_map.assessment(said) if piece.changes.altered else said
             metadata = _metadata(member, cut, piece)

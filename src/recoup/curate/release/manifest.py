@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from recoup.curate.recipe.model import Recipe, Split
 from recoup.curate.transform.apply import Layout
@@ -141,11 +141,14 @@ class Manifest(_Part):
         return self.head() | lists
 
     def to_bytes(self) -> bytes:
-        """Canonical JSON: sorted keys, no time of day, and one attempt to a line."""
+        """JSON with no time of day and one attempt to a line.
+
+        Keys keep their order, which has meaning: the first action stream counts the steps.
+        """
         data = self.as_json()
-        encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
+        encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
         lists = {key: _lines(map(encode, data.pop(key))) for key in _ONE_PER_LINE}
-        fields = {key: encode(value) for key, value in sorted(data.items())} | lists
+        fields = {key: encode(value) for key, value in data.items()} | lists
         return ("{\n" + ",\n".join(f'"{k}":{v}' for k, v in fields.items()) + "\n}\n").encode()
 
     @classmethod
@@ -159,7 +162,7 @@ class Manifest(_Part):
                     "Upgrade recoup.",
                 )
             return cls.model_validate(data)
-        except (ValueError, KeyError, TypeError, ValidationError):
+        except (ValueError, KeyError, TypeError):
             raise ReleaseError(f"{where} is damaged.", "Restore it from a backup.") from None
 
 

@@ -1,8 +1,13 @@
 """One layout for all the selected attempts, or the reason why their sources cannot be merged."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
+
+import numpy as np
 
 from recoup.checking.result import StreamSummary
 from recoup.curate.recipe.model import Resample, Transform
@@ -13,24 +18,35 @@ from recoup.curate.transform.timeline import BINDING, SAME_RATE, gap_limit_s
 from recoup.curate.transform.wiring import Shape, Wire, wire
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError
-from recoup.model.vocabulary import ClockKind, Role
+from recoup.model.stream import Camera, Signal
+from recoup.model.vocabulary import ClockKind, Quantity, Role
 
 Load = Callable[[Sequence[Candidate]], Sequence[Callable[[], Episode]]]
 """For some attempts, a way to read each one's recording."""
 
 _ESSENTIAL = (Role.CAMERA, Role.ACTION, Role.STATE)
+_MOST_COMPARED = 20
+_SHAPE = attrgetter("role", "columns", "names", "unit")
+_TIMING = attrgetter("clock", "rate_hz", "declared_hz", "longest_step_s")
 
 
 @dataclass(frozen=True)
 class _Kind:
-    """The attempts whose streams are alike, and what the recipe makes of those."""
+    """The attempts whose streams are alike, and what the recipe makes of those.
+
+    `timings` groups them by their clocks, so that each question is asked once of a group.
+    """
 
     wires: dict[str, Wire]
-    held: list[Candidate]
+    timings: dict[object, list[Candidate]]
+
+    @property
+    def held(self) -> Iterator[Candidate]:
+        return chain.from_iterable(self.timings.values())
 
     @property
     def title(self) -> str:
-        return titles(self.held, 1)
+        return next(self.held).title
 
 
 def merge(
@@ -39,17 +55,19 @@ def merge(
     """The layout and notes on it. Attempts with gaps are read, then cut or left out."""
     kinds = _kinds(transform, selected)
     streams, notes = _streams(kinds)
-    used = {id(kind): _sources(kind, streams) for kind in kinds}
-    rates = [(_pace_hz(c, used[id(kind)]), c) for kind in kinds for c in kind.held]
-    rate_hz = transform.resample.rate_hz or _common_rate(rates)
+    _compare_recordings(kinds, streams, transform, load)
+    timings = [
+        ([held[0].result.streams[name] for name in used], held)
+        for kind, used in ((kind, _sources(kind, streams)) for kind in kinds)
+        for held in kind.timings.values()
+    ]
+    rate_hz = transform.resample.rate_hz or _common_rate([(_pace_hz(s), c) for s, c in timings])
     regridded, suspects = 0, []
-    for kind in kinds:
-        for candidate in kind.held:
-            own = [candidate.result.streams[name] for name in used[id(kind)]]
-            regridded += not all(_is_on_grid(stream, rate_hz) for stream in own)
-            binding = [stream for stream in own if stream.role in BINDING] or own
-            if any(_may_have_gap(stream, rate_hz, transform.resample) for stream in binding):
-                suspects.append(candidate)
+    for own, held in timings:
+        regridded += 0 if all(_is_on_grid(stream, rate_hz) for stream in own) else len(held)
+        binding = [stream for stream in own if stream.role in BINDING] or own
+        if any(_may_have_gap(stream, rate_hz, transform.resample) for stream in binding):
+            suspects += held
     if regridded:
         chosen = "" if transform.resample.rate_hz else ", the rate of the slowest camera or action"
         notes.append(
@@ -72,12 +90,12 @@ def merge(
 def _kinds(transform: Transform, selected: Sequence[Candidate]) -> list[_Kind]:
     kinds: dict[object, _Kind] = {}
     for candidate in selected:
-        streams = candidate.result.streams.items()
-        key = tuple((n, s.role, s.columns, s.names, s.unit) for n, s in streams if s.samples)
-        if key not in kinds:
-            shapes = {name: Shape.of(stream) for name, stream in streams if stream.samples}
-            kinds[key] = _Kind(wire(shapes, transform), [])
-        kinds[key].held.append(candidate)
+        streams = {name: s for name, s in candidate.result.streams.items() if s.samples}
+        key = (*streams, *map(_SHAPE, streams.values()))
+        if (kind := kinds.get(key)) is None:
+            shapes = {name: Shape.of(stream) for name, stream in streams.items()}
+            kind = kinds[key] = _Kind(wire(shapes, transform), {})
+        kind.timings.setdefault(tuple(map(_TIMING, streams.values())), []).append(candidate)
     return list(kinds.values())
 
 
@@ -140,13 +158,42 @@ def _differs(name: str, one: _Kind, other: _Kind) -> ReleaseError:
     )
 
 
+def _compare_recordings(
+    kinds: Sequence[_Kind], streams: Mapping[str, Shape], transform: Transform, load: Load
+) -> None:
+    """Read one attempt of each dataset, for what the ledger does not hold: sizes and quantities."""
+    firsts: dict[tuple[int, str], tuple[_Kind, Candidate]] = {}
+    for kind in kinds:
+        for candidate in kind.held:
+            firsts.setdefault((id(kind), candidate.result.source.path), (kind, candidate))
+    if len(chosen := list(firsts.values())[:_MOST_COMPARED]) < 2:
+        return
+    seen: dict[str, tuple[str, Candidate]] = {}
+    for (kind, candidate), read in zip(chosen, load([c for _, c in chosen]), strict=True):
+        recorded = read().streams
+        for name in streams:
+            stream, trait = recorded.get(kind.wires[name].origin), None
+            if isinstance(stream, Camera) and not transform.image_size:
+                height, width, _ = next(stream.frames.rgb(0, 1), np.empty((0, 0, 3))).shape
+                trait = f"{width}×{height}"
+                remedy = f"Under [transform], add image_size = [{height}, {width}]."
+            elif isinstance(stream, Signal) and stream.quantity is not Quantity.UNKNOWN:
+                trait, remedy = f"a {stream.quantity}", "Release them apart."
+            if trait and (first := seen.setdefault(name, (trait, candidate)))[0] != trait:
+                raise ReleaseError(
+                    f"The sources cannot be merged: '{name}' is {first[0]} in {first[1].title} "
+                    f"and {trait} in {candidate.title}.",
+                    remedy,
+                )
+
+
 def _sources(kind: _Kind, streams: Mapping[str, Shape]) -> list[str]:
     return list(dict.fromkeys(source for name in streams for source in kind.wires[name].sources))
 
 
-def _pace_hz(candidate: Candidate, used: Sequence[str]) -> tuple[float, bool] | None:
+def _pace_hz(used: Sequence[StreamSummary]) -> tuple[float, bool] | None:
     """The slowest of the cameras and the stream that counts the steps, and whether it is exact."""
-    streams = [s for name in used if (s := candidate.result.streams[name]).rate_hz]
+    streams = [stream for stream in used if stream.rate_hz]
     leads = [s for role in (Role.ACTION, Role.STATE) for s in streams if s.role is role]
     pacing = [s for s in streams if s.role is Role.CAMERA] + leads[:1]
     if (slowest := min(pacing or streams, key=lambda s: s.rate_hz or 0, default=None)) is None:
@@ -157,21 +204,21 @@ def _pace_hz(candidate: Candidate, used: Sequence[str]) -> tuple[float, bool] | 
     return rate_hz, False
 
 
-def _common_rate(rates: Sequence[tuple[tuple[float, bool] | None, Candidate]]) -> float:
-    known = [(*pace, candidate) for pace, candidate in rates if pace is not None]
+def _common_rate(rates: Sequence[tuple[tuple[float, bool] | None, list[Candidate]]]) -> float:
+    known = [(*pace, held) for pace, held in rates if pace is not None]
     remedy = "Choose one with rate_hz under [transform.resample], or release them apart."
     if not known:
         raise ReleaseError("No selected attempt has a rate.", remedy)
-    if declared := [rate_hz for rate_hz, exact, _ in known if exact]:
-        common_hz = float(statistics.mode(declared))
+    if declared := Counter(rate_hz for rate_hz, exact, held in known if exact for _ in held):
+        common_hz = declared.most_common(1)[0][0]
     else:
         common_hz = statistics.median(rate_hz for rate_hz, _, _ in known)
         common_hz = float(round(common_hz)) if common_hz >= 5 else float(f"{common_hz:.2g}")
-    for rate_hz, exact, candidate in known:
+    for rate_hz, exact, (candidate, *_) in known:
         if abs(rate_hz / common_hz - 1) > (1e-4 if exact else 1.5 * SAME_RATE):
             usual = min(known, key=lambda entry: abs(entry[0] - common_hz))
             raise ReleaseError(
-                f"The sources cannot be merged: their rates differ. {usual[2].title} runs at "
+                f"The sources cannot be merged: their rates differ. {usual[2][0].title} runs at "
                 f"{usual[0]:.4g} Hz (fps) and {candidate.title} at {rate_hz:.4g}.",
                 remedy,
             )

@@ -10,9 +10,9 @@ from recoup.curate.recipe.model import SPLITS, Recipe
 from recoup.curate.release import selection
 from recoup.curate.release.balance import reweight
 from recoup.curate.release.candidate import (
-    BlockedError,
     Candidate,
     Problem,
+    ReleaseBlockedError,
     attempts,
     group_of,
     remaining,
@@ -22,7 +22,7 @@ from recoup.curate.release.manifest import ContractUsed, Excluded, Manifest, Mem
 from recoup.curate.release.merging import Load, merge
 from recoup.curate.release.rights import unmet_rights
 from recoup.curate.release.segments import cut_all
-from recoup.curate.release.spelling import check_spelling
+from recoup.curate.release.spelling import check_spelling, idle_exclusions
 from recoup.curate.release.splits import deal
 from recoup.curate.transform.apply import Layout
 from recoup.model.errors import ReleaseError
@@ -42,10 +42,10 @@ class Plan:
     problems: tuple[Problem, ...] = ()
 
     def refuse_if_blocked(self) -> None:
-        """Raise `BlockedError` if there are problems."""
+        """Raise `ReleaseBlockedError` if there are problems."""
         if self.problems:
             more = f"{len(self.problems) - 1:,} more: see --dry-run." if self.problems[1:] else ""
-            raise BlockedError(
+            raise ReleaseBlockedError(
                 f"The release is blocked. {self.problems[0].message}", more, self.problems
             )
 
@@ -59,16 +59,17 @@ def make_plan(
     position: int = 0,
     holdouts: Sequence[Holdout] = (),
 ) -> Plan:
-    """Plan a release of these attempts, given oldest first. `load` is used only to find gaps."""
+    """Plan a release of these attempts, given oldest first. `load` is used only by `merge`."""
     check_spelling(recipe, candidates)
     selection.settle(recipe, candidates)
     selection.select(recipe, candidates)
     problems = guard(recipe, holdouts, candidates)
     problems += selection.conflicts(recipe, candidates)
-    notes: list[str] = []
+    notes = idle_exclusions(recipe, candidates)
     if recipe.purpose == "training":
-        leaks, notes = deal(recipe.split, candidates)
+        leaks, said = deal(recipe.split, candidates)
         problems += leaks
+        notes += said
     if recipe.duplicates == "exclude":
         selection.drop_duplicates(candidates)
     notes += cut_all(recipe.segments, recipe.transform.trim, candidates)
@@ -112,7 +113,7 @@ def _notes(
         notes.append(
             f"Lag is corrected in {attempts(shifted)}, by up to {max(shifts) * 1e3:.0f} ms."
             if shifts
-            else "No lag of half a sample or more was measured, so no stream is shifted."
+            else "There is no such lag of half a sample or more, so no stream is shifted."
         )
     demands = ((c.result.id, c.title, c.result.metadata, c.contract.rights) for c in selected)
     unmet = unmet_rights(recipe.export, demands)
@@ -167,7 +168,7 @@ def describe(
 
 def _named(candidate: Candidate) -> dict[str, Any]:
     result = candidate.result
-    return {"id": result.id, "dataset": dataset_name(result.source.path), "episode": result.name}
+    return {"id": result.id, "dataset": dataset_name(result), "episode": result.name}
 
 
 def _member(candidate: Candidate, contract: int) -> Member:

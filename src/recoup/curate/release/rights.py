@@ -9,6 +9,8 @@ from recoup.curate.recipe.values import as_text
 from recoup.curate.release.candidate import Problem, attempts
 from recoup.model.contract import Rights
 
+TERMS = ("rights", "privacy")
+
 
 def unmet_rights(
     recipe: Publishing, held: Iterable[tuple[str, str, Mapping[str, JsonValue], Rights]]
@@ -16,7 +18,7 @@ def unmet_rights(
     """One problem for each unmet demand, given attempts as (id, title, metadata, contract's)."""
     unmet: dict[tuple[str, str, tuple[str, ...]], dict[str, str]] = {}
     for attempt, title, metadata, contract in held:
-        for key in ("rights", "privacy"):
+        for key in TERMS:
             for allowed in filter(None, (getattr(recipe, key), getattr(contract, key))):
                 value = "" if metadata.get(key) is None else as_text(metadata[key]).strip()
                 if value.casefold() not in (word.casefold() for word in allowed):

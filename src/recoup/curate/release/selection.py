@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from recoup.checking.judge import judge
 from recoup.checking.result import EpisodeResult, Overrule
-from recoup.curate.recipe.matching import conditions, episode_names, failing_codes, names_stream
-from recoup.curate.recipe.model import Lag, Recipe
+from recoup.curate.recipe.matching import Condition, conditions, episode_names, failing
+from recoup.curate.recipe.model import Recipe
+from recoup.curate.release import lag
 from recoup.curate.release.candidate import Candidate, Problem, remaining, titles
 from recoup.model.contract import Contract
 from recoup.model.resolution import Rule
-from recoup.model.vocabulary import FAILURES, SUCCESSES, Outcome, Role, Route, Verdict
+from recoup.model.vocabulary import FAILURES, SUCCESSES, Outcome, Route, Verdict
 
-_MEASURED = {"excess": "_excess_s", "measured": "_s"}
+_TRIALS = ("nominal", "cancel")
 
 
 def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
@@ -22,8 +23,8 @@ def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
         result, contract = candidate.result, candidate.contract
         repaired: list[Overrule] = []
         if recipe.transform.lag is not None:
-            candidate.shifts_s = _shifts(recipe.transform.lag, result)
-            repaired = _repaired(result, candidate.shifts_s)
+            candidate.shifts_s = lag.shifts(recipe.transform.lag, result)
+            repaired = lag.repaired(result, candidate.shifts_s)
         if rule not in (None, "exclude") and "outcome" in result.assessment.disputed:
             if id(contract) not in ruled:
                 labels = contract.labels.model_copy(update={"disagreement": Rule(rule)})
@@ -31,54 +32,6 @@ def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
             contract = ruled[id(contract)]
         if repaired or contract is not candidate.contract:
             candidate.result = judge(result, contract, overrules=(*result.overrules, *repaired))
-
-
-def _shifts(lag: Lag, result: EpisodeResult) -> dict[str, float]:
-    """A late picture moves earlier; an action moves later, to the state that it brought about."""
-    shifts = {}
-    for name, stream in result.streams.items():
-        if stream.role is Role.CAMERA and isinstance(lag.cameras, dict):
-            shift_s = -next((s for n, s in lag.cameras.items() if names_stream(n, name)), 0.0)
-        elif stream.role is Role.CAMERA and not isinstance(lag.cameras, dict):
-            shift_s = -_lag_s(lag.cameras, result, "camera_lag", f":{name}")
-        elif stream.role is Role.ACTION:
-            shift_s = _lag_s(lag.actions, result, "action_lag", "")
-        else:
-            continue
-        if abs(shift_s) * (stream.rate_hz or 1e3) >= 0.5:
-            shifts[name] = shift_s
-    return shifts
-
-
-def _lag_s(asked: str | float | None, result: EpisodeResult, measure: str, suffix: str) -> float:
-    if isinstance(asked, str):
-        return result.measures.get(f"{measure}{_MEASURED[asked]}{suffix}", 0.0)
-    return asked or 0.0
-
-
-def _repaired(result: EpisodeResult, shifts_s: dict[str, float]) -> list[Overrule]:
-    """A finding about a lag stops counting where the shift takes out the excess that it reports."""
-    repaired = []
-    for finding in result.findings:
-        if finding.code == "sync.camera":
-            name, suffix, sign = "camera_lag", f":{finding.stream}", -1
-            moved = [finding.stream or ""]
-        elif finding.code == "sync.action":
-            name, suffix, sign = "action_lag", "", 1
-            moved = [n for n, stream in result.streams.items() if stream.role is Role.ACTION]
-        else:
-            continue
-        if not (moved and moved[0] in shifts_s):
-            continue
-        slack_s = 1 / (result.streams[moved[0]].rate_hz or 1e3)
-        lags = (result.measures.get(f"{name}{kind}{suffix}") for kind in _MEASURED.values())
-        if any(s is not None and abs(s - sign * shifts_s[moved[0]]) <= slack_s for s in lags):
-            repaired.append(
-                Overrule(
-                    code=finding.code, stream=finding.stream, author="recipe", reason="shifted"
-                )
-            )
-    return repaired
 
 
 def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
@@ -91,19 +44,25 @@ def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
     )
     for candidate in candidates:
         result = candidate.result
-        if result.metadata.get("trial") not in (None, False, ""):
+        if "preflight_trial" in result.metadata or result.metadata.get("trial") in _TRIALS:
             candidate.leave_out("trial", "a preflight trial")
         elif candidate.unavailable or not result.steps:
             candidate.leave_out("recording", candidate.unavailable or "has no recording")
         elif recipe.labels.disagreement == "exclude" and "outcome" in result.assessment.disputed:
             candidate.leave_out("labels.disagreement", "labels disagree on the outcome")
-        elif test := next((test for test in wanted if not test.holds(result)), None):
+        elif test := _first(wanted, result, holding=False):
             candidate.leave_out(f"select.{test.key}", test.shows(result))
-        elif test := next((test for test in unwanted if test.holds(result)), None):
+        elif test := _first(unwanted, result, holding=True):
             candidate.leave_out(f"exclude.{test.key}", test.shows(result))
-        elif not takes_defects and (result.defect or result.verdict is Verdict.FAIL):
-            codes = failing_codes(result)
-            candidate.leave_out("defect", f"a defective recording{f' ({codes})' if codes else ''}")
+        elif not takes_defects and result.verdict is Verdict.FAIL:
+            candidate.leave_out("defect", failing(result, "verdict"))
+
+
+def _first(tests: Sequence[Condition], result: EpisodeResult, *, holding: bool) -> Condition | None:
+    for test in tests:
+        if test.holds(result) == holding:
+            return test
+    return None
 
 
 def copies_of(candidates: Sequence[Candidate]) -> list[list[Candidate]]:

@@ -3,7 +3,8 @@
 import fnmatch
 from collections.abc import Collection, Iterable, Sequence
 
-from recoup.curate.recipe.matching import dataset_name, episode_names, names_stream
+from recoup.checking.result import EpisodeResult
+from recoup.curate.recipe.matching import dataset_name, episode_names, metadata_values, names_stream
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.recipe.selector import Selector
 from recoup.curate.release.candidate import OWN_GROUPS, Candidate
@@ -54,10 +55,32 @@ def check_spelling(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
         _known("failure mode", written, {*MODES, *declared, *said})
     if written := [name for selector in selectors for name in selector.dataset]:
         paths = {result.source.path for result in results}
-        _known("dataset", (w for w in written if w not in paths), set(map(dataset_name, paths)))
+        _known("dataset", (w for w in written if w not in paths), set(map(dataset_name, results)))
     _check_marks(recipe, candidates)
     _check_streams(recipe, candidates)
     _check_episodes(selectors, candidates)
+
+
+def idle_exclusions(recipe: Recipe, candidates: Sequence[Candidate]) -> list[str]:
+    """Notes on excluded values that no attempt has. They may be misspelt, or only absent so far."""
+    notes = []
+    for selector in recipe.exclude.walk():
+        own = {key: getattr(selector, key) for key in ("task", "rights", "privacy")}
+        for key, values in (*own.items(), *selector.metadata.items()):
+            if not (exact := [value for value in values if "*" not in value]):
+                continue
+            seen = {v for c in candidates for v in _values(c.result, key)}
+            folded = {value.strip().casefold() for value in seen}
+            notes += [
+                f"[exclude] names the {key} '{value}', which no attempt has. {suggest(value, seen)}"
+                for value in exact
+                if seen and value.strip().casefold() not in folded
+            ]
+    return notes
+
+
+def _values(result: EpisodeResult, key: str) -> list[str]:
+    return [result.task] if key == "task" and result.task else metadata_values(result, key)
 
 
 def _known(what: str, written: Iterable[str], known: Collection[str]) -> None:
@@ -130,7 +153,7 @@ def valid_episodes(candidates: Sequence[Candidate]) -> str:
     """A sentence that gives the episode numbers of each dataset."""
     names: dict[str, list[Candidate]] = {}
     for candidate in candidates:
-        names.setdefault(dataset_name(candidate.result.source.path), []).append(candidate)
+        names.setdefault(dataset_name(candidate.result), []).append(candidate)
     said = []
     for dataset, held in list(names.items())[:5]:
         numbers = [c.result.index for c in held if c.result.index is not None]

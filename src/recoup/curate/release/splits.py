@@ -73,15 +73,16 @@ def deal(settings: Splitting, candidates: Sequence[Candidate]) -> tuple[list[Pro
     problems = _ungrouped(settings, candidates)
     assigned = [(split, conditions(selector)) for split, selector in settings.assign.items()]
     drawn: list[tuple[str, int]] = []
+    leaks: list[dict[Split, list[Candidate]]] = []
     for block in blocks(candidates, settings.by):
         declared: dict[Split, list[Candidate]] = {}
         for candidate in block:
             sides = [split for split, tests in assigned if matches(tests, candidate.result)]
-            for split in sides or _source_split(settings, candidate):
+            for split in sides or (_source_splits(candidate) if settings.keeps_source else ()):
                 declared.setdefault(split, []).append(candidate)
         selected = {split: kept for split, held in declared.items() if (kept := remaining(held))}
         if len(selected) > 1:
-            problems.append(_leak(selected, settings))
+            leaks.append(selected)
         if declared:
             side = next(iter(selected or declared))
         elif (group := _group(settings, block)) is None:
@@ -91,12 +92,12 @@ def deal(settings: Splitting, candidates: Sequence[Candidate]) -> tuple[list[Pro
             drawn.append((group, len(remaining(block))))
         for candidate in block:
             candidate.split = side
+    problems += [_leakage(leaks, settings)] if leaks else []
     return problems, _notes(settings, remaining(candidates), [d for d in drawn if d[1]])
 
 
-def _source_split(settings: Splitting, candidate: Candidate) -> list[Split]:
-    written = group_of(candidate.result, "split") if settings.keeps_source else None
-    words = (written or "").lower().split(", ")
+def _source_splits(candidate: Candidate) -> list[Split]:
+    words = (group_of(candidate.result, "split") or "").lower().split(", ")
     return list(dict.fromkeys(_SOURCE_SPLITS[word] for word in words if word in _SOURCE_SPLITS))
 
 
@@ -133,14 +134,16 @@ def _ungrouped(settings: Splitting, candidates: Sequence[Candidate]) -> list[Pro
     return problems
 
 
-def _leak(selected: dict[Split, list[Candidate]], settings: Splitting) -> Problem:
-    sides = " and ".join(f"{titles(held, 2)} in {split}" for split, held in selected.items())
+def _leakage(leaks: Sequence[dict[Split, list[Candidate]]], settings: Splitting) -> Problem:
+    sides = " and ".join(f"{titles(held, 2)} in {split}" for split, held in leaks[0].items())
+    more = f", and so do {len(leaks) - 1:,} more sets" if leaks[1:] else ""
+    remedy = "set keep_source = false under [split]" if settings.keeps_source else "move it"
     groups = [key for key in settings.by if key != "episode"]
     shared = ", ".join([*groups, "recording (duplicates), retry chain or origin"])
     return Problem(
         "split.leakage",
-        f"Leakage: {sides} share a {shared}. Exclude one side, or split by groups instead.",
-        tuple(dict.fromkeys(c.result.id for held in selected.values() for c in held)),
+        f"Leakage: {sides} share a {shared}{more}. Exclude one side, or {remedy}.",
+        tuple(dict.fromkeys(c.result.id for leak in leaks for held in leak.values() for c in held)),
     )
 
 
@@ -150,13 +153,16 @@ def _notes(
     counts = Counter(candidate.split for candidate in selected)
     if settings.keeps_source and counts.keys() - {"train"}:
         return ["The sources' own splits are kept."]
+    notes = []
+    if not settings.keeps_source and any(set(_source_splits(c)) - {"train"} for c in selected):
+        notes.append("The sources' own splits are not kept; keep_source = true would keep them.")
     shares: dict[Split, float] = {"validation": settings.validation, "test": settings.test}
     shares["train"] = 1 - sum(shares.values())
     if not (empty := [split for split, share in shares.items() if share and not counts[split]]):
-        return []
+        return notes
     said = f"Nothing fell in {' or '.join(empty)}"
     if len(drawn) < sum(map(bool, shares.values())) or len(drawn) > 1000:
-        return [f"{said}: there are too few independent groups ({len(drawn)})."]
+        return [*notes, f"{said}: there are too few independent groups ({len(drawn)})."]
 
     def misfit(seed: int) -> tuple[int, float]:
         sizes: Counter[str] = Counter()
@@ -166,4 +172,4 @@ def _notes(
         return sum(bool(share) and not sizes[split] for split, share in shares.items()), error
 
     best = min(range(_SEEDS_TRIED), key=misfit)
-    return [f"{said}: with {len(drawn)} groups, seed = {best} under [split] comes closest."]
+    return [*notes, f"{said}: with {len(drawn)} groups, seed = {best} under [split] comes closest."]

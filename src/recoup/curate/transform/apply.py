@@ -13,7 +13,7 @@ from pydantic import Field
 from recoup.curate.recipe.model import Transform
 from recoup.curate.transform.frames import pick_frames
 from recoup.curate.transform.relabel import TimeMap
-from recoup.curate.transform.sampling import sample
+from recoup.curate.transform.sampling import sample, with_end_flags
 from recoup.curate.transform.timeline import Timeline, lay_out
 from recoup.curate.transform.wiring import Shape, Wire, wire
 from recoup.model.episode import Episode
@@ -99,8 +99,11 @@ class Recording:
         resample = self.transform.resample
         return lay_out(self.episode, sources, self.layout.rate_hz, resample, self.shifts_s)
 
-    def cut(self, start_s: float = 0.0, end_s: float | None = None) -> Piece:
-        """The released episode for a half-open stretch of the recording."""
+    def cut(self, start_s: float = 0.0, end_s: float | None = None, *, ends: bool = False) -> Piece:
+        """The released episode for a half-open stretch of the recording.
+
+        If that `ends` the attempt, its last row takes the closing flags and reward.
+        """
         timeline, rate_hz = self.timeline, self.layout.rate_hz
         rows = timeline.rows(start_s, end_s)
         source_s = timeline.times_s[rows]
@@ -110,8 +113,10 @@ class Recording:
             "times_ns": nominal_times(len(source_s), rate_hz),
             "clock": Clock(ClockKind.NOMINAL, rate_hz=rate_hz, assumed=self._rate_is_assumed),
         }
-        streams = {name: self._stream(name, rows, grid) for name in self.wires}
+        streams = {name: self._stream(name, rows, grid, ends) for name in self.wires}
         for name, values in self._added(rows, bridged).items():
+            if name == GAP and isinstance(earlier := streams.get(GAP), Signal):
+                values = values | earlier.values[:, 0].astype(bool)
             streams[name] = Signal(name=name, role=Role.OTHER, values=values[:, None], **grid)
         time_map = TimeMap(source_s, rate_hz, from_start=start_s == 0, to_end=end_s is None)
         changes = self._changes(rows, int(bridged.sum()))
@@ -141,7 +146,7 @@ class Recording:
                 "Ingest it again and build a new release.",
             )
 
-    def _stream(self, name: str, rows: slice, grid: dict[str, Any]) -> Stream:
+    def _stream(self, name: str, rows: slice, grid: dict[str, Any], ends: bool) -> Stream:
         wired, timeline = self.wires[name], self.timeline
         origin = self.episode.streams[wired.origin]
         if isinstance(origin, Camera):
@@ -149,8 +154,11 @@ class Recording:
             frames = pick_frames(origin.frames, picks, self.transform.image_size)
             return Camera(name=name, frames=frames, viewpoint=origin.viewpoint, **grid)
         method = self.transform.resample.method
-        sampled = {source: sample(timeline, source, rows, method) for source in wired.sources}
         parts = {source: self._signal(source) for source in wired.sources}
+        sampled = {
+            source: with_end_flags(part, sample(timeline, source, rows, method), ends=ends)
+            for source, part in parts.items()
+        }
         quantities = {part.quantity for part in parts.values()}
         grippers = tuple(
             position
@@ -201,7 +209,7 @@ class Recording:
         cameras = {n: t.stream for n, t in tracks if isinstance(t.stream, Camera)}
         spare = [camera.frames.count() - len(camera) for camera in cameras.values()]
         steps = len(timeline.pacer.stream)
-        paired = min([steps, *(len(timeline.tracks[name].times_s) for name in cameras)])
+        paired = min([steps, *(min(len(c), c.frames.count()) for c in cameras.values())])
         same_streams = self.wires.keys() == self.episode.streams.keys() and all(
             wired.origin == name and self._is_plain(wired) for name, wired in self.wires.items()
         )

@@ -1,5 +1,6 @@
 """A signal's values at the rows of a timeline."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from recoup.curate.transform.timeline import SAME_RATE, Timeline, Track
 from recoup.model.stream import Floats, Signal
 from recoup.model.vocabulary import Quantity, Role
+
+_CLOSING = ("done", "dones", "success", "is_success", "is_last", "is_terminal", "truncated")
 
 
 def sample(timeline: Timeline, name: str, rows: slice, method: str) -> NDArray[Any]:
@@ -38,6 +41,19 @@ def sample(timeline: Timeline, name: str, rows: slice, method: str) -> NDArray[A
     switches = [*(signal.grippers or ()), *np.flatnonzero(np.isin(values, (-1, 0, 1)).all(axis=0))]
     made[:, switches] = picked[:, switches]
     return made.astype(values.dtype)
+
+
+def with_end_flags(signal: Signal, values: NDArray[Any], *, ends: bool) -> NDArray[Any]:
+    """The sampled values, with the flags that opened and closed the recording at their own ends.
+
+    Otherwise trimming would turn a success into an episode that is never done or rewarded.
+    """
+    word = re.split(r"[./]", signal.name)[-1]
+    if word == "is_first":
+        values[0] = signal.values[0]
+    elif ends and (word in _CLOSING or signal.role is Role.REWARD) and not values.any():
+        values[-1] = signal.values[-1]
+    return values
 
 
 def _nearest_rows(track: Track, timeline: Timeline) -> NDArray[np.intp]:

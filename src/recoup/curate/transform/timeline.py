@@ -54,7 +54,7 @@ class Track:
     """A stream's samples in time order.
 
     One that is not `steady` is sent only now and then. Rows exist only where every track that
-    `binds` has samples.
+    `binds` has samples. One that was recorded in step has a sample for each row from `first_row`.
     """
 
     stream: Stream
@@ -63,7 +63,7 @@ class Track:
     period_s: float
     steady: bool
     binds: bool
-    shifted: bool
+    first_row: int | None
 
     def nearest(self, times_s: Floats) -> Positions:
         """For each time, the place in this track of the closest sample."""
@@ -185,26 +185,27 @@ def _track(
     stream = episode.streams[name]
     period_s = stream.period_s or 1 / rate_hz
     counted = in_step and abs(len(stream) - len(lead)) <= 1
-    times_s = episode.seconds(lead if counted else stream)[: len(stream)]
-    if isinstance(stream, Camera):
-        times_s = times_s[: stream.frames.count()]
-    if not len(times_s):
-        raise ReleaseError(
-            f"'{name}' of episode {episode.source.key} is empty.",
-            "Exclude the episode, or leave the stream out with [transform] drop.",
-        )
+    held = min(len(stream), stream.frames.count()) if isinstance(stream, Camera) else len(stream)
     if counted:
         # Recorded order stands even where the clock stumbles, and a shift moves whole rows.
-        positions, times_s = np.arange(len(times_s)), np.maximum.accumulate(times_s)
-        shift_s = round(shift_s / lead.period_s) * lead.period_s if shift_s else 0.0
+        by = round(shift_s / (lead.period_s or period_s))
+        positions = np.arange(max(0, -by), min(held, len(lead) - by))
+        times_s = np.maximum.accumulate(episode.seconds(lead))[positions + by]
+        first_row = max(0, by)
     else:
+        times_s = episode.seconds(stream)[:held]
         positions = np.argsort(times_s, kind="stable")
+        times_s, first_row = times_s[positions] + shift_s, None
+    if not len(times_s):
+        raise ReleaseError(
+            f"'{name}' of episode {episode.source.key} is empty, or shorter than its lag.",
+            "Exclude the episode, or leave the stream out with [transform] drop.",
+        )
     frequent = period_s * rate_hz <= 4 and len(stream) > 1
     throughout = stream.role is Role.STATE or len(stream) * period_s >= episode.duration_s / 2
     steady = counted or stream is lead or isinstance(stream, Camera) or (frequent and throughout)
     binds = stream is lead or (steady and stream.role in BINDING)
-    times_s = times_s[positions] + shift_s
-    return Track(stream, times_s, positions, period_s, steady, binds, bool(shift_s))
+    return Track(stream, times_s, positions, period_s, steady, binds, first_row)
 
 
 def _own_rows(lead_s: Floats, tracks: Mapping[str, Track]) -> tuple[Floats, dict[str, Positions]]:
@@ -212,10 +213,9 @@ def _own_rows(lead_s: Floats, tracks: Mapping[str, Track]) -> tuple[Floats, dict
     kept = np.ones(len(times_s), dtype=bool)
     places = {}
     for name, track in tracks.items():
-        counted = abs(len(track.stream) - len(times_s)) <= 1
-        if counted and not track.shifted:
-            places[name] = np.arange(len(times_s))
-            kept[len(track.times_s) :] = False
+        if track.first_row is not None:
+            places[name] = np.arange(len(times_s)) - track.first_row
+            kept &= (places[name] >= 0) & (places[name] < len(track.times_s))
         elif track.binds:
             places[name] = track.nearest(times_s)
             reach_s = track.period_s / 2
