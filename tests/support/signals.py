@@ -2,11 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from recoup.gates import behavioural, technical
 from recoup.gates.base import Measure, Member, Setting, Sketch, Subject
+from recoup.gates.catalogue import gates_for
 from recoup.gates.rig import Rig, survey
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode, Source
@@ -53,12 +55,13 @@ class Checked:
         return {at: notes.codes for at, notes in enumerate(self.episodes) if notes.codes}
 
 
-def run_gates(episodes, contract="", gates=None):
+def run_gates(episodes, contract=""):
     contract = Contract.parse(contract)
     episodes = [contract.apply(episode) for episode in episodes]
     rig = survey(episodes[:: -(-len(episodes) // 24)], contract)
     setting = Setting(contract=contract, rig=rig)
-    gates = gates or [gate() for gate in (*technical.GATES, *behavioural.GATES)]
+    kinds = (*technical.GATES, *behavioural.GATES)
+    gates = [gate for gate in gates_for(contract).episode if isinstance(gate, kinds)]
     checked = Checked(rig, [Notes() for _ in episodes], Notes())
     members = {gate: [] for gate in gates}
     for at, episode in enumerate(episodes):
@@ -75,6 +78,19 @@ def run_gates(episodes, contract="", gates=None):
     return checked
 
 
+def planted(fault, contract="", **options):
+    """The gates' notes on four episodes, the second of which has been through `fault`."""
+    episodes = fleet(4, **options)
+    episodes[1] = fault(episodes[1])
+    return run_gates(episodes, contract)
+
+
+def only(checked, at=1):
+    """The one warning or failure among all episodes, which must be in the given one."""
+    assert [(n, len(codes)) for n, codes in checked.codes.items()] == [(at, 1)], checked.codes
+    return checked.episodes[at].flagged[0]
+
+
 def signal(name, role, values, rate_hz, names=(), **fields):
     times = nominal_times(len(values), rate_hz)
     clock = Clock(ClockKind.NOMINAL, rate_hz=rate_hz)
@@ -86,6 +102,10 @@ def signal(name, role, values, rate_hz, names=(), **fields):
 def episode_of(*signals, **fields):
     streams = {own.name: own for own in signals}
     return Episode(source=Source("memory", "0", "memory"), streams=streams, **fields)
+
+
+def with_stream(episode, name, role, values):
+    return episode_of(*episode.streams.values(), signal(name, role, values, 30))
 
 
 def reaches(rng, times, joints=6):
@@ -100,6 +120,7 @@ def reaches(rng, times, joints=6):
     return np.column_stack([arm, grip])
 
 
+@cache
 def robot(
     seed, *, seconds=15, rate_hz=30, state_hz=None, kind="position", lag_s=0.1, unit=1.0,
     noise=3e-4, tick=0.0, binary=False, named=True,

@@ -101,8 +101,12 @@ def _fit_episode(action: Track, state: Track, bonus: Floats) -> tuple[_Fit, _Fit
     changes = commands[:, stride:] - commands[:, :-stride]
     early, late = (int(min(abs(lag) / period + 1, count // 5)) for lag in _LAGS_S)
     lags = range(-early, late + 1)
-    as_level = _best_fit(_tamed(changes), _tamed(moves), lags, bonus, period)
-    as_rate = _best_fit(pushes, _tamed(moves), lags, bonus, period)
+    changes, moves = _tamed(changes), _tamed(moves)
+    as_level, as_rate = (_best_fit(own, moves, lags, bonus, period) for own in (changes, pushes))
+    if np.nan_to_num(as_rate.score - as_level.score).diagonal().mean() > 0.05:
+        # The arm is driven by rates, whose best lag as positions would hide a gripper's link.
+        lag = round(as_rate.lag_s / period)
+        as_level = _best_fit(changes, moves, range(lag, lag + 1), bonus, period)
     return _with_levels(as_level, commands, joints, period), as_rate
 
 

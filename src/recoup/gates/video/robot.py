@@ -88,4 +88,5 @@ def _positions(track: Track, columns: NDArray[np.bool_]) -> Floats:
     """Rates are summed up, such that full range for a second moves by one range."""
     rate = track.profile.rate[:, None]
     steps = np.where(rate, track.values[:, :-1] * track.period_s, track.steps)
+    steps[:, 0] = steps[:, :2][:, -1]  # The first sample is often stale.
     return running_sum((steps / _scale(track)[:, None])[columns])

@@ -105,7 +105,11 @@ def trimmed(hold: Hold, footage: Footage, change: Floats) -> Hold:
     adding = footage.drift[hold.steps] > 1.5 * steps + NOISE
     first, stop = max(runs(quiet | ~adding), key=lambda run: quiet[run[0] : run[1]].sum())
     kept = hold.start + first + np.flatnonzero(quiet[first:stop])
-    return replace(hold, start=int(kept[0]), stop=int(kept[-1]) + 2)
+    start, stop = int(kept[0]), int(kept[-1]) + 2
+    # A codec takes a frame to settle on a picture, and may refresh it just before the jump.
+    start -= bool(start > hold.start and change[start] < 0.3 * change[start - 1])
+    stop += bool(stop < min(hold.stop, len(change) - 1) and change[stop] < 0.3 * change[stop + 1])
+    return replace(hold, start=start, stop=stop)
 
 
 def ends_in_jump(hold: Hold, footage: Footage, change: Floats) -> bool:
@@ -155,6 +159,8 @@ def hides_motion(
         abrupt = 0.5 if patience.fixed else 0.3
     if np.count_nonzero(inside > hold.visible) < patience.least:
         return False
+    if patience.fixed and _fades_out(hold, footage, expected):
+        return False
     seen, due = change[edge], expected[edge]
     # A robot enters or leaves a view by degrees, and a natural pause shows in the joints too.
     if seen > max(hold.visible, 0.4 * due * patience.fixed):
@@ -168,6 +174,14 @@ def hides_motion(
     if not patience.fixed:
         return bool(np.count_nonzero(inside > max(POP, hold.visible)) >= 2 * patience.least)
     return bool(len(quiet) >= 2 * _EDGE and np.quantile(quiet, 0.1) > 2 * _EXACT)
+
+
+def _fades_out(hold: Hold, footage: Footage, expected: Floats) -> bool:
+    """Whether the picture was coming to rest already, while the robot went on out of view."""
+    before = slice(max(0, hold.start - _EDGE), hold.start)
+    if hold.start < _EDGE or expected[hold.start] <= max(hold.visible, expected[before].max() / 2):
+        return False
+    return _stands_out(footage.energy, hold.start, before) < 0.25
 
 
 def is_exact(noise: Floats) -> bool:

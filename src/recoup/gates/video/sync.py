@@ -69,31 +69,34 @@ class CameraSync(CameraGate):
                 yield from self._against_norm(camera, some, setting)
 
     def _against_norm(self, camera: str, seen: Sequence[Seen], setting: Setting) -> Pooled:
-        measured = [one.value.lag for one in seen if one.value.lag.conclusive]
-        if not measured:
-            yield from ((one.member, self.unchecked(_WEAK.format(camera=camera))) for one in seen)
+        weak = self.unchecked(_WEAK.format(camera=camera))
+        if not (usual := _usual([one.value.lag for one in seen])):
+            yield from ((one.member, weak) for one in seen)
             return
-        norm_s, usual = _norm(measured)
-        spread_s = robust_spread([lag.best_s for lag in measured])
-        scatter_s = _SPREADS * spread_s if len(measured) >= _FEWEST_FOR_SPREAD else 0.0
+        norm_s = float(np.median([lag.best_s for lag in usual]))
+        measured = [one.value.lag.best_s for one in seen if one.value.lag.conclusive]
+        scatter_s = _SPREADS * robust_spread(measured) if len(measured) >= _FEWEST_FOR_SPREAD else 0
         servos = [one.value.servo_s for one in seen if one.value.servo_s is not None]
         servo_norm_s = float(np.median(servos)) if servos else 0.0
         yield from self._high_norm(camera, seen[0].value, norm_s, usual, setting)
         for one in seen:
             timing, lag = one.value, one.value.lag
-            excess_s = lag.best_s - norm_s
+            excess_s, doubt = lag.best_s - norm_s, lag.doubt_at(norm_s)
             limit_s = max(self.max_excess_frames * timing.period_s, scatter_s)
-            departs = abs(excess_s) > limit_s and lag.doubt_at(norm_s) > _CERTAIN
-            if not lag.conclusive and not (departs and lag.doubt_at(norm_s) > 2 * _CERTAIN):
-                yield one.member, self.unchecked(_WEAK.format(camera=camera))
-                continue
-            yield one.member, Measure("camera_lag_s", lag.best_s, camera)
-            yield one.member, Measure("camera_lag_error_s", lag.error_s, camera)
-            yield one.member, Measure("camera_lag_excess_s", excess_s, camera)
             # If the pictures are in step with the actions, it is the state that slipped.
             slip_s = 0.0 if timing.servo_s is None else timing.servo_s - servo_norm_s
-            if departs and abs(excess_s + slip_s) > min(limit_s, abs(excess_s) / 2):
-                yield one.member, self._departure(camera, one, norm_s, limit_s)
+            slipped = abs(excess_s + slip_s) <= min(limit_s, abs(excess_s) / 2)
+            departs = abs(excess_s) > limit_s and doubt > _CERTAIN and not slipped
+            if lag.conclusive or (departs and doubt > 2 * _CERTAIN):
+                yield one.member, Measure("camera_lag_s", lag.best_s, camera)
+                yield one.member, Measure("camera_lag_error_s", lag.error_s, camera)
+                yield one.member, Measure("camera_lag_excess_s", excess_s, camera)
+                if departs:
+                    yield one.member, self._departure(camera, one, norm_s, limit_s, sized=True)
+            elif departs and 2 * len(usual) > len(seen):
+                yield one.member, self._departure(camera, one, norm_s, limit_s, sized=False)
+            else:
+                yield one.member, weak
 
     def _high_norm(
         self, camera: str, timing: _Timing, norm_s: float, usual: Sequence[Lag], setting: Setting
@@ -120,33 +123,47 @@ class CameraSync(CameraGate):
             ),
         )
 
-    def _departure(self, camera: str, one: Seen, norm_s: float, limit_s: float) -> Finding:
+    def _departure(
+        self, camera: str, one: Seen, norm_s: float, limit_s: float, *, sized: bool
+    ) -> Finding:
+        """Unless it is `sized`, the usual lag is ruled out but several others fit."""
         timing, lag = one.value, one.value.lag
         excess_s = lag.best_s - norm_s
+        low, high = map(in_ms, lag.interval_s)
+        extent = f"{in_ms(lag.best_s)} ± {in_ms(2 * lag.error_s)}" if sized else f"{low} to {high}"
         return Finding(
             code=self.name,
-            severity=Severity.FAIL,
+            severity=Severity.FAIL if sized else Severity.WARN,
             stream=camera,
             message=(
-                f"'{camera}' is {abs(excess_s) / timing.period_s:.1f} frames "
-                f"{'late' if excess_s > 0 else 'early'}: it trails the {timing.against} by "
-                f"{in_ms(lag.best_s)} ± {in_ms(2 * lag.error_s)} ms, against "
-                f"{in_ms(norm_s)} ms in this rig's other episodes."
+                f"'{camera}' {'is' if sized else 'seems'} {abs(excess_s) / timing.period_s:.1f} "
+                f"frames {'late' if excess_s > 0 else 'early'}: it trails the {timing.against} by "
+                f"{extent} ms, against {in_ms(norm_s)} ms in this rig's other episodes."
             ),
             start_s=0.0,
             end_s=one.member.duration_s,
             value=excess_s,
             limit=limit_s,
             unit="s",
-            repair="realign",
+            repair="realign" if sized else None,
         )
 
 
-def _norm(lags: Sequence[Lag]) -> tuple[float, list[Lag]]:
-    """The lag that most episodes share, and those episodes. A tie goes to the smaller lag."""
-    best_s = np.sort([lag.best_s for lag in lags])
-    near_s = 1.25 * float(np.median([lag.step_s for lag in lags]))
-    votes = np.searchsorted(best_s, best_s + near_s) - np.searchsorted(best_s, best_s - near_s)
-    centre_s = min(best_s[votes == votes.max()], key=abs)
-    usual = [lag for lag in lags if abs(lag.best_s - centre_s) <= near_s]
-    return float(np.median([lag.best_s for lag in usual])), usual
+def _usual(lags: Sequence[Lag]) -> list[Lag]:
+    """The estimates that agree with most others, or none if that may be chance.
+
+    A vague estimate votes too, or one late episode could be the norm. Ties go to the least lag.
+    """
+    lags = sorted(
+        (e for e in lags if e.conclusive or e.doubt.max() > _CERTAIN), key=lambda e: e.best_s
+    )
+    sure = np.array([lag.conclusive for lag in lags])
+    if not sure.any():
+        return []
+    best_s, near_s = np.array([lag.best_s for lag in lags]), 1.25 * lags[0].step_s
+    starts, stops = best_s.searchsorted([best_s - near_s, best_s + near_s])
+    tally = np.append(0, np.cumsum(np.where(sure, 3, 2)))
+    votes = tally[stops] - tally[starts]
+    centre = min(np.flatnonzero(votes == votes.max()), key=lambda at: abs(best_s[at]))
+    usual = lags[starts[centre] : stops[centre]]
+    return usual if any(lag.conclusive for lag in usual) or 2 * len(usual) > len(lags) else []

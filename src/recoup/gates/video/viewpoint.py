@@ -13,6 +13,7 @@ View = NDArray[np.uint8]
 _TEXTURE = 0.5
 """The least root mean square of a tile's fine pattern, in grey levels, that can be matched."""
 
+_STRONG = np.float32(2)
 _MATCH = 0.7
 _FEWEST_TILES = 5
 
@@ -68,9 +69,9 @@ def find_shift(before: View, after: View) -> Shift | None:
 
 
 def _pattern(views: View) -> Singles:
-    """The fine pattern alone, which light and shade leave as it is."""
+    """The fine pattern, which light and shade leave as it is, with strong edges tamed."""
     fine = smooth(views.astype(np.float32))
-    return fine[..., 2:-2, 2:-2] - smooth(smooth(fine))
+    return np.tanh((fine[..., 2:-2, 2:-2] - smooth(smooth(fine))) / _STRONG) * _STRONG
 
 
 def _match(one: Singles, other: Singles) -> tuple[Singles, NDArray[np.bool_]]:
@@ -81,9 +82,9 @@ def _match(one: Singles, other: Singles) -> tuple[Singles, NDArray[np.bool_]]:
 
 
 def _best_offset(one: Singles, other: Singles) -> tuple[float, float]:
-    """The peak of the cross-correlation, in cells. Strong edges count no more than faint ones."""
+    """The peak of the cross-correlation, in cells."""
     shape = (2 * one.shape[0], 2 * one.shape[1])
-    spectra = [np.fft.rfft2(np.tanh(p / (4 * _TEXTURE)), shape) for p in (one, other)]
+    spectra = [np.fft.rfft2(pattern, shape) for pattern in (one, other)]
     surface = np.fft.fftshift(np.fft.irfft2(spectra[1] * spectra[0].conj(), shape))
     row, column = np.add(np.unravel_index(surface[1:-1, 1:-1].argmax(), np.subtract(shape, 2)), 1)
     offsets = []

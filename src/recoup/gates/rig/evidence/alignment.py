@@ -173,8 +173,7 @@ def _lag_of(recording: Recording, pair: Pair) -> Lag | None:
     coupling, weights = pair.coupling, 1 / pair.scale[used, None]
     sides = []
     for name, values in ((coupling.action, pair.wanted), (coupling.state, pair.reached)):
-        moves = steps_of(values[used]) * weights
-        moves[:, pair.broken] = 0
+        moves = _bridged(steps_of(values[used]) * weights, pair.broken)
         for jump in recording.derive(jumps, JUMP_SIZE, HABIT_RATIO):
             if jump.stream == name:
                 start, stop = pair.grid.times_s.searchsorted([jump.start_s, jump.end_s]).tolist()
@@ -205,9 +204,16 @@ def _lag_of_speeds(recording: Recording) -> Lag | None:
     speeds = [
         np.sqrt((steps_of(side) ** 2).sum(axis=0, keepdims=True)) for side in (wanted, reached)
     ]
-    first, second = ((speed - speed.mean()) * ~broken for speed in speeds)
+    first, second = (_bridged(speed, broken) - speed.mean() for speed in speeds)
     found = _delay(first, second, grid, 0.0, least=0.7)
     return found and Lag(action.name, state.name, *found, max(action.period_s, state.period_s))
+
+
+def _bridged(moves: Floats, broken: Mask) -> Floats:
+    """Holes at the same places on both sides would agree best at no lag, so they are filled."""
+    if not broken.any() or (whole := np.flatnonzero(~broken)).size < 2:
+        return moves * ~broken
+    return resample(moves[:, whole], whole * 1.0, np.arange(len(broken), dtype=np.float64))
 
 
 def _arm(track: Track) -> Mask:

@@ -107,4 +107,5 @@ def _offset_at_rest(pair: Pair, link: int) -> float:
     apart = wanted.take(np.arange(len(wanted)) - shift, mode="clip") - pair.reached[link]
     speed = np.abs(steps_of(wanted)) + np.abs(steps_of(pair.reached[link]))
     at_rest = float(np.median(apart[1:][speed <= quantile(speed, 0.25)]))
-    return at_rest if np.mean(np.abs(apart - at_rest) < 0.5 * abs(at_rest)) > 0.8 else 0.0
+    close = np.abs(apart - at_rest) < min(0.5 * abs(at_rest), 0.1 * pair.scale[link])
+    return at_rest if close.mean() > 0.8 else 0.0
