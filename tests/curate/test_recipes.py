@@ -1,6 +1,7 @@
 """What recipes take, what they leave out and why, and how their mistakes are reported."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from support.store import fill_store, label
 from recoup.curate.recipe.loading import READY, load_recipe, parse_recipe
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.recipe.selector import Selector
+from recoup.curate.release.build import build_release
 from recoup.curate.release.card import recipe_text
 from recoup.model.errors import ReleaseError
 
@@ -197,9 +199,14 @@ def test_balancing_and_oversampling_are_declared_and_counted(store):
 def test_a_mistake_is_named_before_anything_is_written(store, tmp_path, recipe, said):
     (path := tmp_path / "recipe.toml").write_text(recipe)
     position = store.position
-    ran = run("release", "build", path, "--name", "wrong", "--store", store.path)
-    assert (ran.status, ran.out, store.position) == (2, "", position)
-    assert said in ran.err
+    with pytest.raises(ReleaseError, match=re.escape(said)):
+        build_release(path, name="wrong", store=store)
+    assert store.position == position
+
+
+def test_the_command_line_lists_and_prints_the_ready_recipes():
+    assert [r["name"] for r in run("release", "recipes", "--json").json["recipes"]] == list(READY)
+    assert parse_recipe(run("release", "recipes", "value").out) == load_recipe("value")
 
 
 def test_an_excluded_value_that_nothing_has_is_pointed_out(store):
@@ -218,8 +225,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 @pytest.mark.parametrize("name", READY)
 def test_a_recipe_reads_back_from_its_own_text(name):
-    recipe = parse_recipe(run("release", "recipes", name).out)
-    assert parse_recipe(recipe_text(recipe)) == recipe == load_recipe(name)
+    assert parse_recipe(recipe_text(load_recipe(name))) == load_recipe(name)
 
 
 KEYS = [*Recipe.model_fields, *Selector.model_fields, "trim", "lag", "cameras", "by", "extends"]

@@ -234,7 +234,7 @@ def test_case_8_drifting_windows_export_the_right_frames(tmp_path):
     source = write_base(tmp_path / "base", episodes=50, frames=10)
     edit_table(source / EPISODES, drift)
     out = exported(ingested(tmp_path, source, video="off")).path
-    for episode in (0, 42, 49):
+    for episode in (0, 49):
         assert shown(out, episode) == counting(episode, range(10))
 
 

@@ -45,11 +45,11 @@ def copying(original, into, *, noise=0.0, rows=slice(None)):
 
 
 def test_groups_stay_whole_and_stay_put_as_data_grows(tmp_path):
-    with fill_store(tmp_path, sessions(12)) as store:
+    with fill_store(tmp_path, sessions(12), frames=20) as store:
         before = sides(planned(store, BY_SESSION), session)
     assert all(len(splits) == 1 for splits in before.values())
     assert set.union(*before.values()) == {"train", "validation", "test"}
-    with fill_store(tmp_path, sessions(6, first=9), name="later", seed=1) as store:
+    with fill_store(tmp_path, sessions(6, first=9), name="later", seed=1, frames=20) as store:
         after = sides(planned(store, BY_SESSION), session)
         weighted = planned(store, BY_SESSION + "\noversample = { where = {}, times = 2 }")
     assert len(after) == 15

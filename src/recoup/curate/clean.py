@@ -4,13 +4,10 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from recoup.checking.check import check_datasets
 from recoup.checking.contracts import load_contract
@@ -18,83 +15,28 @@ from recoup.checking.judge import standing
 from recoup.checking.loading import load_episode
 from recoup.checking.result import CheckReport, EpisodeResult
 from recoup.checking.selection import Selection, select
+from recoup.curate.cleaned import Cleaned, fates_of, write_reasons
 from recoup.curate.recipe.loading import load_recipe
 from recoup.curate.recipe.model import Recipe
-from recoup.curate.release import card
 from recoup.curate.release.candidate import Candidate, remaining
-from recoup.curate.release.export import Progress, counted
+from recoup.curate.release.export import Progress, counted, write
 from recoup.curate.release.making import Account, Sample, samples
 from recoup.curate.release.manifest import Manifest, Member
+from recoup.curate.release.merging import Load
 from recoup.curate.release.plan import make_plan
 from recoup.formats.base import Dataset
 from recoup.formats.discovery import open_datasets
 from recoup.formats.encode import video_range
-from recoup.formats.lerobot.writer import write_lerobot
-from recoup.formats.sheets.write import write_table
 from recoup.formats.video import video_index
-from recoup.formats.writing import Written
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode, Source
 from recoup.model.errors import ReleaseError, UsageError, suggest
 from recoup.model.vocabulary import Outcome, Role, Severity, VideoMode
 from recoup.runtime.files import PathLike, new_folder
 
-REASONS_FILE = "cleaning.csv"
 TRIMS = ("both", "start", "end", "none")
 
 _REACH_FOR_KEYFRAME_S = 0.25
-
-
-@dataclass(frozen=True)
-class Fate:
-    """What became of one source episode: its number in the copy, or the reason why it has none."""
-
-    source_episode: str
-    episode: int | None
-    reason: str
-    source_steps: int | None = None
-    first_step: int | None = None
-    steps: int | None = None
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class Cleaned:
-    """A cleaned copy. `exclude_episodes` is for LeRobot's trainer, to use on the source instead."""
-
-    source: str
-    path: Path
-    format: str
-    episodes: tuple[Fate, ...]
-    unlabelled: int
-    exclude_episodes: tuple[int, ...] | None
-    written: Written
-    report: CheckReport
-
-    @property
-    def kept(self) -> list[Fate]:
-        """The episodes in the copy."""
-        return [fate for fate in self.episodes if fate.episode is not None]
-
-    @property
-    def trimmed_steps(self) -> int:
-        """How many steps the kept episodes lost."""
-        return sum(max(0, (fate.source_steps or 0) - (fate.steps or 0)) for fate in self.kept)
-
-    def as_json(self) -> dict[str, Any]:
-        """Plain data, without the check's report."""
-        return {
-            "source": self.source,
-            "path": str(self.path),
-            "format": self.format,
-            **vars(self.written),
-            "kept": len(self.kept),
-            "left_out": len(self.episodes) - len(self.kept),
-            "unlabelled": self.unlabelled,
-            "trimmed_steps": self.trimmed_steps,
-            "exclude_episodes": self.exclude_episodes,
-            "episodes": [asdict(fate) for fate in self.episodes],
-        }
 
 
 def clean(
@@ -147,16 +89,18 @@ def clean(
         readers = [reader(candidate) for candidate in remaining(candidates)]
         account = Account()
         made = _samples(manifest, readers, to_keyframes=margin_s > 0)
-        written = write_lerobot(
+        first = readers[0]()
+        written = write(
             counted(made, account, len(readers), progress),
             aside,
-            fps=manifest.layout.rate_hz,
-            version=version,
-            codec="png" if is_lerobot and _has_no_video(readers[0]()) else None,
+            "lerobot-v2.1" if version == "v2.1" else "lerobot-v3",
+            manifest.layout.rate_hz,
+            "png" if is_lerobot and _has_no_video(first) else None,
+            trains="train" in manifest.splits,
         )
         written.largest_shift_s = account.largest_shift_s
-        written.notes = [*_absent(readers[0]()), *manifest.notes, *account.notes(), *written.notes]
-        fates = _fates(sources, candidates, account, several=len(datasets) > 1)
+        written.notes = [*_absent(first), *manifest.notes, *account.notes(), *written.notes]
+        fates = fates_of(sources, candidates, account, several=len(datasets) > 1)
         numbers = [s.index for s, fate in zip(sources, fates, strict=True) if fate.episode is None]
         cleaned = Cleaned(
             source=os.fspath(source),
@@ -168,8 +112,7 @@ def clean(
             written=written,
             report=report.model_copy(update={"path": os.fspath(source)}),
         )
-        write_table(pa.Table.from_pylist([asdict(fate) for fate in fates]), aside / REASONS_FILE)
-        (aside / "README.md").write_text(_card(cleaned, datasets[0].root.name), encoding="utf-8")
+        write_reasons(cleaned, aside, datasets[0].root.name)
     return cleaned
 
 
@@ -217,9 +160,8 @@ def _sifted(report: CheckReport, contract: Contract, barred: set[Source]) -> lis
         if lacking := usual - names:
             candidate.leave_out("unusable", f"has no video for {', '.join(sorted(lacking))}")
     if not remaining(candidates):
-        commonest, count = Counter(c.left_out[1] for c in candidates if c.left_out).most_common(1)[
-            0
-        ]
+        reasons = Counter(c.left_out[1] for c in candidates if c.left_out)
+        ((commonest, count),) = reasons.most_common(1)
         raise ReleaseError(
             f"None of the {len(candidates):,} episodes is usable ({count:,}: {commonest}).",
             "`recoup check` says more. --ignore CODE overrides a finding, and --video off does "
@@ -239,7 +181,7 @@ def _why_unusable(result: EpisodeResult) -> str:
     return "labelled as defective" if result.defect else "not a plain success to imitate"
 
 
-def _planned(recipe: Recipe, candidates: Sequence[Candidate], load: Any) -> Manifest:
+def _planned(recipe: Recipe, candidates: Sequence[Candidate], load: Load) -> Manifest:
     try:
         return make_plan(recipe, candidates, load, name="clean").manifest
     except ReleaseError as error:
@@ -282,45 +224,3 @@ def _has_no_video(episode: Episode) -> bool:
 def _absent(episode: Episode) -> list[str]:
     names = ", ".join(episode.absent)
     return [f"Declared but absent in the source, so not in the copy: {names}."] if names else []
-
-
-def _fates(
-    sources: Sequence[Source], candidates: Sequence[Candidate], account: Account, *, several: bool
-) -> tuple[Fate, ...]:
-    checked = {candidate.result.source: candidate for candidate in candidates}
-    rows: dict[Any, dict[str, Any]] = {row["attempt"]: row for row in account.rows}
-    fates = []
-    for source in sources:
-        name = source.key if source.index is None or several else str(source.index)
-        if (candidate := checked.get(source)) is None:
-            fates.append(Fate(name, None, "not among the episodes asked for"))
-            continue
-        result = candidate.result
-        name = candidate.title if several else name
-        if candidate.left_out:
-            failed = [f.message for f in result.findings if f.severity is Severity.FAIL]
-            detail = " ".join(failed or result.route_reasons.values())
-            detail = detail if candidate.left_out[0] == "unusable" else ""
-            fates.append(Fate(name, None, candidate.left_out[1], result.steps, detail=detail))
-        else:
-            row = rows[result.id]
-            why = "kept, unlabelled" if result.outcome is Outcome.UNKNOWN else "kept"
-            fates.append(
-                Fate(name, row["episode"], why, result.steps, row["first_step"], row["steps"])
-            )
-    return tuple(fates)
-
-
-def _card(cleaned: Cleaned, source: str) -> str:
-    left_out = Counter(fate.reason for fate in cleaned.episodes if fate.episode is None)
-    parts = [
-        card.front_matter(cleaned.path.resolve().name, None, lerobot=True),
-        f"# A cleaned copy of {card.plain(source)}",
-        f"It keeps {len(cleaned.kept):,} of {len(cleaned.episodes):,} episodes, without "
-        f"{cleaned.trimmed_steps:,} steps at their ends. {cleaned.unlabelled:,} of them have no "
-        f"outcome label. `{REASONS_FILE}` says what became of each source episode. The source's "
-        "licence and credit apply.",
-        card.table(("left out for", "episodes"), left_out.most_common()),
-        "\n".join(f"- {card.plain(note)}" for note in cleaned.written.notes),
-    ]
-    return "\n\n".join(filter(None, parts)) + "\n"

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from recoup.curate.clean import REASONS_FILE, Cleaned
+from recoup.curate.cleaned import REASONS_FILE, Cleaned
 from recoup.report.release import print_notes, video_row
 from recoup.report.text import console, counted, name_ranges, print_rows, printable
 

@@ -1,0 +1,117 @@
+"""What `clean` did: each episode's fate, and the files that say so in the copy."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from recoup.checking.result import CheckReport
+from recoup.curate.release import card
+from recoup.curate.release.candidate import Candidate
+from recoup.curate.release.making import Account
+from recoup.formats.sheets.write import write_table
+from recoup.formats.writing import Written
+from recoup.model.episode import Source
+from recoup.model.vocabulary import Outcome, Severity
+
+REASONS_FILE = "cleaning.csv"
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What became of one source episode: its number in the copy, or the reason why it has none."""
+
+    source_episode: str
+    episode: int | None
+    reason: str
+    source_steps: int | None = None
+    first_step: int | None = None
+    steps: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """A cleaned copy. `exclude_episodes` is for LeRobot's trainer, to use on the source instead."""
+
+    source: str
+    path: Path
+    format: str
+    episodes: tuple[Fate, ...]
+    unlabelled: int
+    exclude_episodes: tuple[int, ...] | None
+    written: Written
+    report: CheckReport
+
+    @property
+    def kept(self) -> list[Fate]:
+        """The episodes in the copy."""
+        return [fate for fate in self.episodes if fate.episode is not None]
+
+    @property
+    def trimmed_steps(self) -> int:
+        """How many steps the kept episodes lost."""
+        return sum(max(0, (fate.source_steps or 0) - (fate.steps or 0)) for fate in self.kept)
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, without the check's report."""
+        return {
+            "source": self.source,
+            "path": str(self.path),
+            "format": self.format,
+            **vars(self.written),
+            "kept": len(self.kept),
+            "left_out": len(self.episodes) - len(self.kept),
+            "unlabelled": self.unlabelled,
+            "trimmed_steps": self.trimmed_steps,
+            "exclude_episodes": self.exclude_episodes,
+            "episodes": [asdict(fate) for fate in self.episodes],
+        }
+
+
+def fates_of(
+    sources: Sequence[Source], candidates: Sequence[Candidate], account: Account, *, several: bool
+) -> tuple[Fate, ...]:
+    """The fate of each source episode, among one dataset or `several`."""
+    checked = {candidate.result.source: candidate for candidate in candidates}
+    rows: dict[Any, dict[str, Any]] = {row["attempt"]: row for row in account.rows}
+    fates = []
+    for source in sources:
+        name = source.key if source.index is None or several else str(source.index)
+        if (candidate := checked.get(source)) is None:
+            fates.append(Fate(name, None, "not among the episodes asked for"))
+            continue
+        result = candidate.result
+        name = candidate.title if several else name
+        if candidate.left_out:
+            failed = [f.message for f in result.findings if f.severity is Severity.FAIL]
+            detail = " ".join(failed or result.route_reasons.values())
+            detail = detail if candidate.left_out[0] == "unusable" else ""
+            fates.append(Fate(name, None, candidate.left_out[1], result.steps, detail=detail))
+        else:
+            row = rows[result.id]
+            why = "kept, unlabelled" if result.outcome is Outcome.UNKNOWN else "kept"
+            fates.append(
+                Fate(name, row["episode"], why, result.steps, row["first_step"], row["steps"])
+            )
+    return tuple(fates)
+
+
+def write_reasons(cleaned: Cleaned, folder: Path, source: str) -> None:
+    """Put the table of fates and a dataset card in the copy."""
+    write_table(pa.Table.from_pylist([*map(asdict, cleaned.episodes)]), folder / REASONS_FILE)
+    left_out = Counter(fate.reason for fate in cleaned.episodes if fate.episode is None)
+    parts = [
+        card.front_matter(cleaned.path.resolve().name, None, lerobot=True),
+        f"# A cleaned copy of {card.plain(source)}",
+        f"It keeps {len(cleaned.kept):,} of {len(cleaned.episodes):,} episodes, without "
+        f"{cleaned.trimmed_steps:,} steps at their ends. {cleaned.unlabelled:,} of them have no "
+        f"outcome label. `{REASONS_FILE}` says what became of each source episode. The source's "
+        "licence and credit apply.",
+        card.table(("left out for", "episodes"), left_out.most_common()),
+        "\n".join(f"- {card.plain(note)}" for note in cleaned.written.notes),
+    ]
+    (folder / "README.md").write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
