@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recoup.cli import options
+from recoup.cli.preflight import preflight
 
 if TYPE_CHECKING:
     from recoup.collect.campaign.campaign import Campaign
@@ -27,8 +28,9 @@ def register(app: typer.Typer) -> None:
         no_args_is_help=True, rich_markup_mode=None, help="Plan a collection and keep count of it."
     )
     group.command()(plan)
+    group.command()(preflight)
     group.command("next")(next_slot)
-    for command in (status, stop, resume):
+    for command in (status, stop, resume, simulate):
         group.command()(command)
     app.add_typer(group, name="campaign")
 
@@ -160,6 +162,30 @@ def resume(
         options.print_json({"lifted": [stop.as_json() for stop in lifted]})
     else:
         print_lifted(lifted)
+
+
+def simulate(
+    file: Annotated[
+        Path | None, typer.Argument(help="A plan to rehearse. Default: a 2×2×2 one with mishaps.")
+    ] = None,
+    camera: Annotated[bool, typer.Option(help="Without one, it is quicker.")] = True,
+    store: Annotated[str, typer.Option(metavar="DIR", help="The store.")] = "recoup-campaign",
+    as_json: options.JsonOption = False,
+) -> None:
+    """Run a whole campaign in the simulator, from preflight to a release."""
+    from recoup.report.campaign import print_status
+    from recoup.report.campaign_plan import print_story
+    from recoup.workflows.campaign import simulate_campaign
+
+    with options.progress_bar("Collecting") as progress:
+        run = simulate_campaign(file, store=store, camera=camera, progress=progress)
+    if as_json:
+        options.print_json(run.as_json())
+    else:
+        print_story(run.story)
+        print_status(run.status)
+        typer.echo(f"\nIt is all in the store {store}: try `recoup ls --store {store}`.")
+    raise typer.Exit(0 if run.release else 1)
 
 
 @contextmanager

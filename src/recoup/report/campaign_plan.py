@@ -90,6 +90,12 @@ def print_lifted(lifted: Sequence[Obstacle]) -> None:
     print_rows(console(), "", [(stop.message,) for stop in lifted])
 
 
+def print_story(story: Sequence[tuple[str, str]]) -> None:
+    """Print what happened in a simulated campaign."""
+    print_rows(console(), "", story)
+    console().print()
+
+
 def title(version: Version) -> str:
     """`mugs, version 2`."""
     return f"{printable(version.plan.name)}, version {version.number}"

@@ -231,7 +231,7 @@ class Campaign:
     ) -> Slot:
         earlier = transaction.get(id)
         slot = slots.retried(state, earlier, operator)
-        if not (refusal := slots.retry_refusal(transaction, state, earlier)):
+        if not (refusal := slots.retry_refusal(transaction, state.plan, earlier)):
             return slot
         if not reason.strip():
             raise CampaignError(refusal, "Go on to the next slot, or give override=REASON.")

@@ -11,6 +11,7 @@ from recoup.collect.campaign.attempts import Mask
 from recoup.collect.campaign.cells import Cell
 from recoup.collect.campaign.counts import mask
 from recoup.collect.campaign.errors import FinishedError
+from recoup.collect.campaign.plan import Plan
 from recoup.collect.campaign.state import Kind, State
 from recoup.model.errors import CampaignError, suggest
 from recoup.model.vocabulary import FAILURES, SUCCESSES, Outcome
@@ -133,9 +134,9 @@ def retried(state: State, earlier: Record, operator: str | None) -> Slot:
     return Slot(number, said.get("block"), *what, *start)
 
 
-def retry_refusal(catalogue: Catalogue, state: State, earlier: Record) -> str:
+def retry_refusal(catalogue: Catalogue, plan: Plan, earlier: Record) -> str:
     """Why the plan's rules allow no retry of this attempt, if they do not."""
-    rules = state.plan.retry
+    rules = plan.retry
     if len(catalogue.retry_chain(earlier)) > rules.max:
         retries = "1 retry" if rules.max == 1 else f"{rules.max} retries"
         return f"The plan allows {retries} of a slot, and attempt {earlier.id} has none left."

@@ -42,7 +42,7 @@ class Version:
         """Version 1 of a plan."""
         cells = {cell.name: cell for cell in make_cells(plan)}
         places = make_schedule(plan, list(cells.values()))
-        return cls(1, plan, cells, _columns(places, cells), len(places), author)
+        return cls(1, plan, cells, _columns(plan, places, cells), len(places), author)
 
     def amended(self, plan: Plan, taken: Collection[int], author: str, reason: str) -> "Version":
         """The next version. Slots already `taken` stay; the rest are dealt again if they must."""
@@ -61,7 +61,7 @@ class Version:
             for place in kept:
                 if place.cell not in cells:
                     cells[place.cell] = self.cells[place.cell].model_copy(update={"quota": 0})
-            order, last = _columns(places, cells), last + len(places) - len(kept)
+            order, last = _columns(plan, places, cells), last + len(places) - len(kept)
         changed = self.changes(plan)
         return Version(self.number + 1, plan, cells, order, last, author, reason, changed)
 
@@ -164,9 +164,9 @@ def _design(plan: Plan, cells: Sequence[Cell]) -> object:
     return [getattr(plan, name) for name in _DESIGN], apart, list(cells)
 
 
-def _columns(places: Sequence[Place], cells: Collection[str]) -> dict[str, list[Any]]:
+def _columns(plan: Plan, places: Sequence[Place], cells: Collection[str]) -> dict[str, list[Any]]:
     order = {name: [getattr(place, name) for place in places] for name in Place._fields}
-    order["operators"] = list(dict.fromkeys(order["operator"]))
+    order["operators"] = list(dict.fromkeys([*plan.operators, *order["operator"]]))
     for name, known in (("cell", cells), ("operator", order["operators"])):
         positions = {value: position for position, value in enumerate(known)}
         order[name] = [positions[value] for value in order[name]]

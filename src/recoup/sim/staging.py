@@ -1,0 +1,117 @@
+"""A Meta-World task staged for one attempt: changes to the scene, and to what the operator sees.
+
+Each `Twist` acts on the physics. A scripted operator reads positions and not pictures, so a twist
+that would mislead a person at a screen also says how it alters what the operator believes.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from recoup.model.errors import UsageError
+from recoup.model.label import Label
+from recoup.model.settings import Settings
+from recoup.model.stream import Floats
+from recoup.sim.operators import Operator
+from recoup.sim.physics import Edit
+from recoup.sim.sawyer import SPACES, SawyerTask, SawyerWorld
+
+_SCENES = 1_000_000
+_SEARCH = 500
+
+
+class Twist(Settings):
+    """One change to an attempt. It holds only settings, and by default does nothing."""
+
+    edit: ClassVar[Edit | None] = None
+
+    def horizon(self, steps: int) -> int:
+        """The time limit, given the usual one."""
+        return steps
+
+    def suits(self, start: Floats) -> bool:
+        """Whether a scene that begins with this observation will do."""
+        return True
+
+    def set_up(self, world: "StagedWorld") -> None:
+        """Change the scene before the first step."""
+
+    def act(self, world: "StagedWorld") -> None:
+        """Change the scene after a step."""
+
+    def mislead(self, world: "StagedWorld", seen: Floats) -> None:
+        """Alter, in place, the observation on which the operator acts."""
+
+    def explain(self, world: "StagedWorld", label: Label) -> Label:
+        """The label, with what only this twist knows about a failure."""
+        return label
+
+
+class Stage:
+    """A `Task` with twists, for one attempt at a time. `world` is the one last started."""
+
+    world: "StagedWorld"
+
+    def __init__(self, name: str, twists: Iterable[Twist]) -> None:
+        self.name, self.spaces, self.twists = name, SPACES, tuple(twists)
+        self._plain = SawyerTask(
+            name, edit=next(filter(None, (type(t).edit for t in self.twists)), None)
+        )
+        self.horizon = self._plain.horizon
+        for twist in self.twists:
+            self.horizon = twist.horizon(self.horizon)
+
+    def scene(self, seed: int) -> int:
+        """The first training scene, in an order that `seed` fixes, that suits every twist."""
+        for scene in np.random.default_rng(seed).integers(_SCENES, size=_SEARCH).tolist():
+            start = self._plain.start(scene).observation
+            if all(twist.suits(start) for twist in self.twists):
+                return int(scene)
+        raise UsageError(f"No scene of '{self.name}' has these conditions.", "Use pick-place.")
+
+    def start(self, scene: int) -> "StagedWorld":
+        """See `Task.start`."""
+        self.world = StagedWorld(self._plain, scene, self.twists)
+        return self.world
+
+    def control(self, operator: Operator, rng: np.random.Generator) -> Callable[[Floats], Floats]:
+        """The operator's controller, acting on what the twists let them see."""
+        control = operator.begin(self, rng)
+
+        def misled(observation: Floats) -> Floats:
+            seen = observation.copy()
+            for twist in self.twists:
+                twist.mislead(self.world, seen)
+            return control(seen)
+
+        return misled
+
+
+class StagedWorld(SawyerWorld):
+    """A scene with its twists at work. They keep what they must remember in `memory`."""
+
+    def __init__(self, task: SawyerTask, scene: int, twists: Sequence[Twist]) -> None:
+        super().__init__(task, scene)
+        self.twists, self.scene, self.first = twists, scene, self.observation
+        self.memory: dict[str, Any] = {}
+        for twist in self.twists:
+            twist.set_up(self)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Chance that depends only on the scene and the purpose, so that a start repeats."""
+        return np.random.default_rng([self.scene, *purpose.encode()])
+
+    def step(self, action: ArrayLike) -> None:
+        """See `World.step`."""
+        super().step(action)
+        for twist in self.twists:
+            twist.act(self)
+
+    def label(self) -> Label:
+        """See `World.label`."""
+        label = super().label()
+        for twist in self.twists:
+            label = twist.explain(self, label)
+        return label

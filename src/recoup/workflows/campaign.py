@@ -1,0 +1,222 @@
+"""`recoup campaign simulate`: a whole campaign on the simulated rig, from its plan to a release."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from recoup.collect.campaign.campaign import Campaign
+from recoup.collect.campaign.cells import make_cells
+from recoup.collect.campaign.errors import BlockedError, FinishedError
+from recoup.collect.campaign.loading import load_plan
+from recoup.collect.campaign.plan import Plan, RigSetup
+from recoup.collect.campaign.planning import plan_campaign
+from recoup.collect.campaign.slots import Slot, retry_refusal
+from recoup.collect.campaign.status import CampaignStatus
+from recoup.collect.recorder import Recorder
+from recoup.curate.release.build import build_release
+from recoup.curate.release.ledger import ReleaseInfo, list_releases
+from recoup.model.errors import CampaignError
+from recoup.model.settings import parse_settings
+from recoup.model.vocabulary import Severity
+from recoup.runtime.files import PathLike
+from recoup.sim.conditions import CONDITIONS
+from recoup.sim.families import FAMILIES, WeakGrip
+from recoup.sim.operators import OPERATORS
+from recoup.sim.rig import SimulatedRig
+from recoup.sim.rig_faults import RigFaults
+from recoup.sim.sawyer import TASKS
+from recoup.sim.staging import Stage, Twist
+from recoup.store.record import Record
+from recoup.store.store import Store
+
+EXAMPLE = {
+    "name": "pick-place",
+    "task": "pick-place",
+    "quota": 4,
+    "operators": ["brisk", "careful"],
+    "factors": {"light": ["bright", "dim"], "side": ["left", "right"], "goal": ["low", "high"]},
+    "deployment": {"light": {"bright": 0.8, "dim": 0.2}},
+}
+"""The plan that is run when none is given. Its camera drops out once, and its grip fails once."""
+
+_CAMERA_DROP = RigFaults(blackout_s=(0.2, 0.5))
+_GRIP_FAILURE = WeakGrip(force_n=0, from_height_m=0.04)
+_STAND_INS = ("brisk", "careful", "hesitant")
+_SLOTS_PER_SESSION = 16
+
+Line = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class SimulatedCampaign:
+    """What happened, step by step, and where it ended. A campaign that stopped has no release."""
+
+    story: list[Line]
+    status: CampaignStatus
+    release: ReleaseInfo | None
+
+    def as_json(self) -> dict[str, Any]:
+        """The status, with the `story` and the `release`."""
+        story = [{"step": step, "message": message} for step, message in self.story]
+        release = vars(self.release) if self.release else None
+        return self.status.as_json() | {"story": story, "release": release}
+
+
+def simulate_campaign(
+    plan: Plan | PathLike | None = None,
+    *,
+    store: PathLike = "recoup-campaign",
+    camera: bool = True,
+    progress: Callable[[int, int], None] | None = None,
+) -> SimulatedCampaign:
+    """Collect a plan's attempts with the simulator's rig and contract, and release the sound ones.
+
+    Run again, it goes on from where it stopped.
+    """
+    wanted = Plan.model_validate(EXAMPLE) if plan is None else load_plan(plan)
+    task = wanted.task if wanted.task in TASKS else "pick-place"
+    rig = SimulatedRig(str(task), cameras=["scene"] * camera, size=(72, 96))
+    own = {"task": task, "contract": rig.contract(), "rig": RigSetup(robot="simulated")}
+    wanted, story = wanted.model_copy(update=own), list(_assumptions(wanted))
+    families = {name: _family(wanted, name) for name in wanted.families}
+    make_cells(wanted)
+    with Store.open(store, create=True) as opened:
+        if wanted.name in Campaign.names(opened):
+            _check_simulated(Campaign.open(opened, wanted.name), wanted)
+        version = plan_campaign(wanted, store=opened)
+        campaign = Campaign.open(opened, wanted.name)
+        story.append(("plan", f"{version.scheduled:,} attempts in {len(version.planned):,} cells."))
+        with rig.recorder(
+            opened, campaign=campaign, metadata={"calibrated_at": datetime.now(UTC)}
+        ) as recorder:
+            crew = _Crew(rig, recorder, campaign, families, mishaps=plan is None)
+            story += crew.collect(progress or (lambda done, total: None))
+        release = None if campaign.obstacles(recorder.rig) else _release(campaign)
+        if release:
+            story.append(("release", f"'{release.name}' holds {release.attempts:,} attempts."))
+        return SimulatedCampaign(story, campaign.status(), release)
+
+
+@dataclass(frozen=True)
+class _Crew:
+    rig: SimulatedRig
+    recorder: Recorder
+    campaign: Campaign
+    families: dict[str, Twist]
+    mishaps: bool
+
+    def collect(self, progress: Callable[[int, int], None]) -> Iterator[Line]:
+        version = self.campaign.version
+        if not self._authorised():
+            self.recorder.session = "preflight"
+            report = self.rig.authorise(self.recorder)
+            lags = [f"Camera offset: {each.offset_ms:+.1f} ms." for each in report.offsets]
+            verdict = "The checks and both trials passed." if self._authorised() else "It failed."
+            yield "preflight", " ".join([verdict, *lags])
+        places = version.places
+        ends = {place.block: place.number for place in places}
+        unlucky = [place.number for place in places if place.cell.endswith("high")]
+        camera_drop, grip_failure = (unlucky[2], unlucky[9]) if self.mishaps else (0, 0)
+        try:
+            while True:
+                slot = self.campaign.next(rig=self.recorder.rig)
+                faults = _CAMERA_DROP if slot.number == camera_drop else None
+                yield from self._fill(slot, faults, [_GRIP_FAILURE] * (slot.number == grip_failure))
+                progress(slot.number or 0, version.last)
+                if slot.number in ends.values():
+                    yield f"block {slot.block}", _so_far(self.campaign.status())
+        except (BlockedError, FinishedError) as end:
+            yield "end", end.cause
+
+    def _authorised(self) -> bool:
+        return all(each.rule != "preflight" for each in self.campaign.obstacles(self.recorder.rig))
+
+    def _fill(self, slot: Slot, faults: RigFaults | None, mishaps: list[Twist]) -> Iterator[Line]:
+        """Make the slot's attempt, and retry it while it is defective and the plan allows."""
+        step = f"slot {slot.number}"
+        self.recorder.session = f"session-{math.ceil((slot.number or 1) / _SLOTS_PER_SESSION)}"
+        record = self._attempt(slot, faults, mishaps)
+        if mishaps:
+            said = record.assessment
+            yield step, f"The grip gave way. {record.id} is a {said.outcome}, of mode {said.mode}."
+        while record.defect:
+            why = [f.message for f in record.findings if f.severity is Severity.FAIL]
+            yield step, f"{record.id} is quarantined. {why[0] if why else record.labels[-1].note}"
+            if retry_refusal(self.campaign.store, self.campaign.plan, record):
+                return
+            record = self._attempt(slot, None, [], retry_of=record.id)
+            yield step, f"Its retry, {record.id}, ended in {record.outcome}."
+
+    def _attempt(
+        self, slot: Slot, faults: RigFaults | None, mishaps: Sequence[Twist], **options: str
+    ) -> Record:
+        twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in slot.conditions.items()]
+        twists += [self.families[slot.family]] if slot.family else []
+        stage = Stage(self.rig.task.name, [*twists, *mishaps])
+        operator = OPERATORS[_scripted(self.campaign.plan, slot.operator)]
+        control = stage.control(operator, np.random.default_rng(slot.number))
+        scene = stage.scene(slot.seed)
+        if slot.start_from:
+            scene = int(str(self.campaign.store.get(slot.start_from).metadata["scene"]))
+        attempt = self.rig.record(
+            self.recorder, control, task=stage, scene=scene, faults=faults, **options
+        )
+        return attempt.result()
+
+
+def _family(plan: Plan, name: str) -> Twist:
+    family = plan.families[name]
+    twist, section = FAMILIES.get(family.kind), f"families.{name}.settings"
+    if twist is None:
+        return Twist()
+    return parse_settings(twist, family.settings, "The plan", CampaignError, section=section)
+
+
+def _scripted(plan: Plan, operator: str | None) -> str:
+    if operator is None or operator in OPERATORS:
+        return operator or "expert"
+    return _STAND_INS[plan.operators.index(operator) % len(_STAND_INS)]
+
+
+def _assumptions(plan: Plan) -> Iterator[Line]:
+    if plan.task not in TASKS:
+        yield "assumed", "The task is no Meta-World task, so pick-place stands in for it."
+    if others := [name for name in plan.operators if name not in OPERATORS]:
+        played = ", ".join(f"{name} as {_scripted(plan, name)}" for name in others)
+        yield "assumed", f"Scripted operators stand in: {played}."
+    inert = [
+        f"{factor} = {level}"
+        for factor, levels in plan.factors.items()
+        for level in levels
+        if level not in CONDITIONS.get(factor, ())
+    ]
+    inert += [name for name, family in plan.families.items() if family.kind not in FAMILIES]
+    if inert:
+        yield "assumed", f"These change nothing in the simulator: {', '.join(inert)}."
+
+
+def _check_simulated(campaign: Campaign, plan: Plan) -> None:
+    """Simulated attempts must never take a real campaign's slots."""
+    if changes := campaign.version.changes(plan):
+        raise CampaignError(
+            f"The store has another campaign '{plan.name}', differing in: {', '.join(changes)}.",
+            "Give --store a new folder.",
+        )
+
+
+def _so_far(status: CampaignStatus) -> str:
+    counts = ", ".join(f"{status.counts[n]:,} {n}" for n in ("opened", "valid", "successful"))
+    return f"{counts}; {status.coverage.share:.0%} of cells covered."
+
+
+def _release(campaign: Campaign) -> ReleaseInfo:
+    store = campaign.store
+    select = {"metadata": {"campaign": campaign.name}, "verdict": ["pass", "warn"]}
+    select["outcome"] = ["success", "failure"]
+    if campaign.name not in (release.name for release in list_releases(store)):
+        build_release({"select": select}, name=campaign.name, store=store)
+    return next(release for release in list_releases(store) if release.name == campaign.name)
