@@ -40,7 +40,7 @@ class Desk:
 
 
 class Attempt(Take):
-    """One try, from `Recorder.attempt`. It is kept however it ends, and the first outcome stands."""
+    """One try, from `Recorder.attempt`. It is kept however it ends; the first outcome stands."""
 
     def __init__(
         self, path: Path, opening: Opening, setup: Setup, desk: Desk, slot: "Slot | None"
@@ -236,9 +236,10 @@ class Attempt(Take):
     def _acted(self) -> None:
         if self._corrections is not None:
             self._corrections += 1
-        elif self._desk.monitor and self._running:
-            if alarm := self._desk.monitor.observe(self._latest.copy()):
-                self.request_intervention(alarm.reason)
+            return
+        monitor = self._desk.monitor if self._running else None
+        if monitor and (alarm := monitor.observe(self._latest.copy())):
+            self.request_intervention(alarm.reason)
 
     def _beat(self, now_ns: int) -> None:
         if not self._running:

@@ -100,6 +100,7 @@ class _Watch:
     dropped: int = 0
     recent: deque[tuple[int, int]] = field(default_factory=deque)
     reported: deque[tuple[int, int]] = field(default_factory=deque)
+    last_before: tuple[int, ...] = ()
     first_delays_ms: tuple[float, float] | None = None
     best_contrast: float = 0.0
     covered_since_ns: int | None = None
@@ -116,6 +117,7 @@ class Watcher:
             for name, spec in contract.streams.items()
             if spec.required and spec.rate_hz
         }
+        self._paused_ns = -math.inf
         self.health: tuple[StreamHealth, ...] = ()
         self.standing: dict[tuple[Check, str], Alert] = {}
 
@@ -146,13 +148,17 @@ class Watcher:
 
     def review(self, now_ns: int) -> list[Alert]:
         """Bring `health` and the `standing` alerts up to date, and return those that are new."""
-        pausing = any(alert.response is Response.PAUSE for alert in self.standing.values())
+        if any(alert.response is Response.PAUSE for alert in self.standing.values()):
+            self._paused_ns = now_ns
         readings, standing = [], {}
         for name, watch in self._watches.items():
             reading, breaches = self._read(name, watch, now_ns)
             readings.append(reading)
-            # A paused caller stops commanding, which must not keep the pause going.
-            for check, message in () if pausing and watch.role is Role.ACTION else breaches:
+            # A paused caller stops commanding, which must not prolong the pause or begin another.
+            excused = (
+                watch.role is Role.ACTION and now_ns - self._window_ns(watch) < self._paused_ns
+            )
+            for check, message in () if excused else breaches:
                 if (response := getattr(self.rules, check)) is not Response.IGNORE:
                     standing[check, name] = self.standing.get((check, name)) or Alert(
                         check=check,
@@ -165,18 +171,23 @@ class Watcher:
         self.health, self.standing = tuple(readings), standing
         return new
 
+    def _window_ns(self, watch: _Watch) -> int:
+        return round(NS * max(self.rules.window_s, _FEWEST_SAMPLES / (watch.expected_hz or np.inf)))
+
     def _read(
         self, name: str, watch: _Watch, now_ns: int
     ) -> tuple[StreamHealth, list[tuple[Check, str]]]:
-        window_s = max(self.rules.window_s, _FEWEST_SAMPLES / (watch.expected_hz or np.inf))
-        since_ns = now_ns - round(window_s * NS)
-        for queue in (watch.recent, watch.reported):
-            while queue and queue[0][1] <= since_ns:
-                queue.popleft()
+        window_ns = self._window_ns(watch)
+        window_s, since_ns = window_ns / NS, now_ns - window_ns
+        while watch.reported and watch.reported[0][1] <= since_ns:
+            watch.reported.popleft()
+        while watch.recent and watch.recent[0][1] <= since_ns:
+            watch.last_before = watch.recent.popleft()[:1]
         times, received = np.array(watch.recent, np.int64).reshape(-1, 2).T
         full = since_ns >= self._start_ns
         steady = bool(watch.expected_hz) or watch.role in (Role.CAMERA, Role.STATE)
-        missing = _missing(times, watch.expected_hz) if steady else 0
+        bracketed = np.concatenate([np.array(watch.last_before, np.int64), times])
+        missing = _missing(bracketed, watch.expected_hz) if steady else 0
         lost = max(missing, sum(count for count, _ in watch.reported))
         delays_ms = np.sort(received - times) / 1e6
         timed = len(times) >= _FEWEST_SAMPLES

@@ -193,7 +193,7 @@ class Recorder:
         return next((trial for trial in TRIALS if trial in lacking), None)
 
     def preflight(
-        self, seconds: float = 8.0, *, metadata: Mapping[str, Any] | None = None
+        self, seconds: float = 15.0, *, metadata: Mapping[str, Any] | None = None
     ) -> Probe:
         """Begin a preflight. Use it in a `with`. Until one passes, a failed one blocks the rig."""
         self._check_idle()

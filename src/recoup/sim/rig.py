@@ -34,6 +34,7 @@ CAMERAS: dict[str, dict[str, str]] = {"scene": {}, "wrist": {"camera": "gripperP
 
 _CAMERA_HZ = 20
 _RESET_S = 5.0
+_PREFLIGHT_S = 8.0
 _FLASH_LEVELS = 80
 _LIGHT_TICKS = 10
 _TRIAL_SCENES = 3
@@ -138,9 +139,9 @@ class SimulatedRig:
         """Drive an open attempt from the start state `scene`, until it ends or its time is up.
 
         The `driver` is by default the scripted operator who has the attempt's operator's name, or
-        else the `usual_driver`. A `helper` takes over when an intervention is requested, and `cancel_at`
-        is the step at which to abort. Without `decide`, the simulator's label is kept but the
-        outcome is left to somebody else.
+        else the `usual_driver`. A `helper` takes over when an intervention is requested, and
+        `cancel_at` is the step at which to abort. Without `decide`, the simulator's label is kept
+        but the outcome is left to somebody else.
         """
         task = task or self.task
         if driver is None:
@@ -191,7 +192,7 @@ class SimulatedRig:
 
     def preflight(self, recorder: Recorder) -> PreflightReport:
         """Run the preflight's checks."""
-        with recorder.preflight() as probe:
+        with recorder.preflight(_PREFLIGHT_S) as probe:
             self.probe(probe)
         return probe.report
 

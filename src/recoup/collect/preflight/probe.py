@@ -11,7 +11,7 @@ from recoup.formats.recording.layout import Opening
 from recoup.model.errors import UsageError
 from recoup.model.vocabulary import Role
 
-# Steps of the golden ratio spread the flashes evenly over the phases of any frame clock.
+# Steps of the golden ratio keep the flashes from falling into step with any frame clock.
 _GOLDEN = 0.6180339887
 _LEAD_S = 0.5
 _SHORTEST_FLASH_S = 0.12

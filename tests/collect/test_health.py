@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from support.recording import WITH_CAMERA, drive, joints, picture, recorder
+
+FAULTS = {
+    "rate": lambda step: {"skip": step >= 50 and step % 4},
+    "drops": lambda step: {"skip": step in (60, 70, 80)},
+    "drift": lambda step: {"late_ms": -0.3 * max(0, step - 50)},
+    "latency": lambda step: {"late_ms": 250},
+    "occlusion": lambda step: {"covered": step >= 50},
+}
+
+
+def fly(rec, attempt, fault, steps=150):
+    """The camera has the fault, and a paused loop sends no actions."""
+    paused = []
+    for step in range(steps):
+        if not attempt.running:
+            break
+        now = fault(step)
+        attempt.log(state=joints(step))
+        paused.append(attempt.paused)
+        if not attempt.paused:
+            attempt.log(action=joints(step + 1))
+        if step % 2 == 0 and not now.get("skip"):
+            shown = picture(step) // 20 + 90 if now.get("covered") else picture(step)
+            attempt.log(top=shown, time_ns=attempt.now_ns() - round(now.get("late_ms", 0) * 1e6))
+        rec.clock.advance(0.02)
+    return paused
+
+
+def health(**rules):
+    lines = [f"{key} = {value!r}" for key, value in {"window_s": 1, **rules}.items()]
+    return WITH_CAMERA + "[health]\n" + "\n".join(lines)
+
+
+def test_a_sound_rig_with_jitter_raises_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    with recorder(tmp_path, health(), checks="later") as rec, rec.attempt() as attempt:
+        fly(rec, attempt, lambda step: {"late_ms": rng.uniform(20, 38)}, steps=300)
+        top = {stream.stream: stream for stream in attempt.health}["top"]
+    assert attempt.alerts == []
+    assert (top.rate_hz, top.loss, top.occluded) == (25, 0, False)
+    assert 30 < top.latency_ms <= 38
+
+
+@pytest.mark.parametrize("check", FAULTS)
+def test_each_fault_terminates_where_the_contract_says_so(tmp_path, check):
+    heard = []
+    with recorder(tmp_path, health(**{check: "terminate"}), on_alert=heard.append) as rec:
+        with rec.attempt() as attempt:
+            steps = len(fly(rec, attempt, FAULTS[check]))
+            attempt.succeed()
+        record = attempt.result()
+    (ending,) = [alert for alert in heard if alert.response == "terminate"]
+    assert (ending.check, ending.stream) == (check, "top")
+    assert steps == record.steps < 150
+    assert (record.outcome, record.defect, record.negative) == ("incomplete", True, False)
+    assert record.labels[0].note == ending.message
+
+
+def test_a_warning_is_said_once_and_the_attempt_goes_on(tmp_path, caplog):
+    with recorder(tmp_path, health(), on_alert=None) as rec, rec.attempt() as attempt:
+        assert not any(fly(rec, attempt, FAULTS["latency"]))
+        assert attempt.running
+    assert caplog.messages == ["warn: 'top' arrives 250 ms late."]
+    assert [m.detail for m in attempt.result().markers if m.name == "alert"] == [
+        "'top' arrives 250 ms late."
+    ]
+
+
+def test_a_pause_lasts_as_long_as_its_cause(tmp_path):
+    contract = health(occlusion="pause", rate="pause")
+    with recorder(tmp_path, contract) as rec, rec.attempt() as attempt:
+        paused = fly(rec, attempt, lambda step: {"covered": 50 <= step < 150}, steps=300)
+    first, last = np.flatnonzero(paused)[[0, -1]]
+    assert 75 <= first < 95
+    assert 150 <= last < 170
+    names = [marker.name for marker in attempt.result().markers]
+    assert names == ["start", "alert", "pause", "resume", "end"]
+
+
+def test_a_pause_that_never_ends_terminates(tmp_path):
+    contract = health(rate="pause", max_pause_s=0.5)
+    with recorder(tmp_path, contract, checks="later") as rec, rec.attempt() as attempt:
+        assert drive(attempt, rec.clock, 200) < 100
+    assert attempt.result().labels[0].note.endswith("'top' has sent nothing for 1 s.")
+
+
+def test_a_broken_alert_handler_does_not_stop_the_recording(tmp_path, caplog):
+    with (
+        recorder(tmp_path, health(), on_alert=lambda alert: 1 / 0) as rec,
+        rec.attempt() as attempt,
+    ):
+        drive(attempt, rec.clock, 70)
+    assert attempt.result().steps == 70
+    assert "on_alert failed" in caplog.text

@@ -1,0 +1,159 @@
+import gymnasium
+import numpy as np
+import pytest
+from support.cli import recoup as cli
+
+import recoup
+from recoup.model.policy import Alarm
+
+SCENE, WRIST = "observation.images.scene", "observation.images.wrist"
+
+
+@pytest.fixture
+def quiet():
+    return {"on_alert": lambda alert: None}
+
+
+def failures(record):
+    return {finding.code for finding in record.findings if finding.severity == "fail"}
+
+
+def test_the_simulator_gives_the_outcome_and_a_retry_restores_the_start(tmp_path):
+    rig = recoup.SimulatedRig()
+    with rig.recorder(tmp_path / "store") as rec:
+        idle = rig.record(rec, lambda seen: np.zeros(4), scene=7).result()
+        retry = rig.record(rec, "careful", retry_of=idle.id).result()
+        starts = [
+            rec.store.episode(r).streams["observation.state"].values[0] for r in (idle, retry)
+        ]
+    assert (idle.outcome, idle.assessment.mode, idle.negative) == ("failure", "timeout", True)
+    assert (retry.outcome, retry.routes, retry.metadata["operator"]) == (
+        "success",
+        ("training",),
+        "careful",
+    )
+    assert idle.labels[0].source == "simulator"
+    assert starts[0].tolist() == starts[1].tolist() == retry.metadata["reset_proof"]["state"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "code", "check"),
+    [
+        ({"blackout_s": (0.15, 0.45)}, "time.gap", "rate"),
+        ({"drop_frames": 0.4}, "time.loss", "drops"),
+        ({"clock_skew_ms": 40}, "sync.clock", "drift"),
+        ({"latency_ms": 150, "latency_swing_ms": 150}, "time.latency", "latency"),
+        ({"covered_s": (0.1, 0.7)}, "video.dark", "occlusion"),
+    ],
+)
+def test_each_rig_fault_is_seen_live_and_by_the_gates(tmp_path, quiet, faults, code, check):
+    rig = recoup.SimulatedRig(cameras=["scene"], size=(48, 64))
+    with rig.recorder(tmp_path / "store", **quiet) as rec:
+        attempt = rig.record(rec, "careful", scene=1, faults=recoup.RigFaults(**faults))
+    assert code in failures(attempt.result())
+    assert (attempt.result().defect, attempt.result().negative) == (True, False)
+    assert check in {alert.check for alert in attempt.alerts}
+
+
+def test_preflight_finds_one_cameras_skew(tmp_path):
+    faults = recoup.RigFaults(clock_skew_ms=-30, camera="wrist")
+    rig = recoup.SimulatedRig(cameras=["scene", "wrist"], size=(48, 64), faults=faults)
+    with rig.recorder(tmp_path / "store") as rec:
+        report = rig.authorise(rec)
+        assert (report.passed, rec.store.count()) == (False, 0)
+    planted = {(SCENE, "action"): 0, (WRIST, "action"): -30, (WRIST, SCENE): -30}
+    for offset in report.offsets:
+        assert (
+            abs(offset.offset_ms - planted.pop((offset.camera, offset.against)))
+            <= offset.resolution_ms
+            < 5
+        )
+    assert not planted
+
+
+def test_a_helper_takes_over_when_the_monitor_asks(tmp_path):
+    class Impatient:
+        def reset(self):
+            self.steps = 0
+
+        def observe(self, sample):
+            self.steps += 1
+            return Alarm(self.steps, 1.0) if self.steps == 8 else None
+
+    rig = recoup.SimulatedRig()
+    with rig.recorder(tmp_path / "store", monitor=Impatient()) as rec:
+        record = rig.record(rec, lambda seen: np.zeros(4), helper="expert").result()
+    (takeover,) = record.assessment.interventions
+    assert (record.outcome, takeover.start_s) == ("success_with_correction", 0.1)
+
+
+def test_the_command_records_any_gymnasium_task(tmp_path):
+    asked = ("simulate", "--store", tmp_path / "store", "--attempts", "1")
+    (episode,) = cli(*asked, "gym:Pendulum-v1", "--json").json["episodes"]
+    assert (episode["steps"], episode["metadata"]["operator"]) == (200, "random")
+    assert "time.latency" in cli(*asked, "--fault", "latency_ms=250").out
+    assert "Did you mean 'drop_frames'" in cli(*asked, "--fault", "drop_frame=1").err
+
+
+class Reach(gymnasium.Env):
+    """Succeeds once the actions add up to 1."""
+
+    observation_space = gymnasium.spaces.Dict(
+        observation=gymnasium.spaces.Box(-9, 9, (1,), float),
+        pixels=gymnasium.spaces.Box(0, 255, (16, 16, 3), np.uint8),
+    )
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), float)
+    dt = 0.1
+
+    def reset(self, *, seed=None, options=None):
+        self.at = np.zeros(1)
+        return self.seen(), {}
+
+    def step(self, action):
+        self.at = self.at + action
+        done = bool(self.at[0] >= 1)
+        return self.seen(), float(done), done, False, {"is_success": done}
+
+    def seen(self):
+        return {"observation": self.at, "pixels": np.full((16, 16, 3), 90, np.uint8)}
+
+
+def test_the_wrapper_keeps_every_episode_with_its_outcome(tmp_path, quiet):
+    clock = recoup.SimulatedClock()
+    with recoup.Recorder(tmp_path / "store", clock=clock, checks="later", **quiet) as rec:
+        env = recoup.RecordAttempts(gymnasium.wrappers.TimeLimit(Reach(), 10), rec)
+        for size, steps in [(0.125, 8), (0.01, 10), (0.01, 3), (0.01, 2)]:
+            env.reset(seed=3, options={"attempt": {"metadata": {"size": size}}})
+            for _ in range(steps):
+                env.step(np.array([size]))
+        env.attempt.safety_stop()
+        assert env.step(np.zeros(1))[3]
+        env.close()
+        rec.wait()
+        records = rec.store.records()
+        episode = rec.store.episode(records[0])
+    assert [(r.outcome, r.assessment.mode, r.steps) for r in records] == [
+        ("success", None, 8),
+        ("failure", "timeout", 10),
+        ("operator_abort", None, 3),
+        ("safety_stop", None, 3),
+    ]
+    assert episode.streams["observation.state"].values[:, 0].tolist() == [n / 8 for n in range(9)]
+    assert episode.streams["action"].period_s == 0.1
+    assert [camera.name for camera in episode.cameras] == ["observation.pixels"]
+    assert (episode.metadata["seed"], episode.metadata["size"]) == (3, 0.125)
+
+
+def test_without_a_success_flag_the_outcome_is_unknown_unless_judged(tmp_path):
+    outcomes = []
+    with recoup.Recorder(tmp_path / "store", clock=recoup.SimulatedClock()) as rec:
+        for judge in (
+            None,
+            lambda seen, reward, terminated, info: "failure" if terminated else None,
+        ):
+            env = recoup.RecordAttempts(gymnasium.make("CartPole-v1"), rec, judge=judge)
+            env.reset(seed=0)
+            while not env.step(1)[2]:
+                pass
+            outcomes.append(env.attempt.result().outcome)
+    assert outcomes == ["unknown", "failure"]
