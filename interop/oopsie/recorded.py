@@ -26,9 +26,8 @@ profile = RobotProfile(
 )
 path = np.sin(np.arange(STEPS + 1)[:, None] / 15 + np.arange(4))
 # The recorder stamps files with a lab's name from its settings. Nothing is uploaded.
-os.environ["XDG_CONFIG_HOME"] = str(Path.cwd())
-Path("oopsie-data").mkdir()
-Path("oopsie-data/contributor_config.yaml").write_text("lab_id: example\n")
+os.environ["OOPSIE_CONFIG_DIR"] = str(Path.cwd())
+Path("contributor_config.yaml").write_text("lab_id: example\n")
 recorder = EpisodeRecorder(profile, "recorded", "operator")
 recorder.reset_episode_recorder()
 for step in range(STEPS):

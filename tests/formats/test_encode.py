@@ -45,3 +45,11 @@ def test_whatever_cut_of_reordered_frames_is_copied_shows_the_same_pictures(tmp_
         assert np.array_equal(list(VideoFile(target).rgb()), original[first : first + count] * 2)
         assert np.array_equal(next(VideoFile(target, count).rgb()), original[first])
         assert video_index(target).times_s == pytest.approx(np.arange(2 * count) / 10)
+
+
+def test_tags_that_are_not_utf8_do_not_hide_the_pictures(tmp_path):
+    path = tmp_path / "v.mp4"
+    write_video(path, pictures(frames=3), fps=30)
+    assert b"VideoHandler" in (data := path.read_bytes())
+    path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(list(VideoFile(path).rgb())) == 3

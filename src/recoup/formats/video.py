@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -17,10 +18,13 @@ from recoup.model.limits import MAX_FRAME_PIXELS
 from recoup.model.stream import Floats, Luma, Picture
 
 # Playlists and concat scripts would make FFmpeg open other files or addresses.
+_PYAV = int(av.__version__.partition(".")[0])
 _PLAIN_FILES_ONLY = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,mp4,matroska,webm,avi,mpegts,ivf,flv,ogg",
 }
+# Before 19, PyAV had to be told to bear tags that are not UTF-8. Now it refuses the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
 _PLANAR_8_BIT = {"gray", "nv12"} | {f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422, 440, 444)}
 _RESTORE = "Restore the file from a backup, or record the episode again."
 
@@ -53,7 +57,7 @@ class VideoIndex:
 def open_video(path: Path) -> av.container.InputContainer:
     """The container of a plain video file that has a video stream."""
     try:
-        container = av.open(f"file:{path}", options=_PLAIN_FILES_ONLY, metadata_errors="ignore")
+        container = av.open(f"file:{path}", options=_PLAIN_FILES_ONLY, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise FrameError(f"{path.name} cannot be opened: {error.strerror}.", _RESTORE) from None
     if not container.streams.video or container.streams.video[0].codec_context is None:
