@@ -82,6 +82,16 @@ def test_a_spike_in_every_episode_is_still_named():
     assert run_gates(episodes).codes == {n: ["motion.jerk"] for n in range(3)}
 
 
+def test_an_object_that_jolts_is_not_the_robots_jerk():
+    def with_object(episode):
+        names = (*episode.streams[STATE].names, "object_x", "object_y")
+        return edited(episode, STATE, lambda v: np.c_[v, v[::-1, :2]], names=names)
+
+    episodes = [with_object(episode) for episode in fleet(3)]
+    episodes[1] = spiked(episodes[1], 6, 0.5, 1, 7, (STATE,))
+    assert run_gates(episodes).codes == {}
+
+
 def test_declared_exploration_noise_is_exempt():
     noise = np.random.default_rng(0).normal(0, 0.15, (450, 7))
 

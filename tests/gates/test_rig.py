@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from support.signals import (
     stalled,
 )
 
+from recoup.gates import behavioural, technical, video
 from recoup.gates.rig import survey
 from recoup.model.contract import Contract
 
@@ -169,3 +172,12 @@ def test_a_gap_or_a_reversal_in_time_is_no_jerk():
         robot(2),
     ]
     assert run_gates(episodes).codes == {}
+
+
+@pytest.mark.parametrize("gate", [*technical.GATES, *behavioural.GATES, *video.GATES])
+def test_the_docs_give_each_gates_defaults(gate):
+    pages = (Path(__file__).parents[2] / "docs").glob("gates-*.md")
+    lines = [line for page in pages for line in page.read_text(encoding="utf-8").splitlines()]
+    (row,) = [line for line in lines if line.startswith(f"| `{gate.name}` |")]
+    defaults = {f"{field.name} = {field.default}" for field in dataclasses.fields(gate)}
+    assert set(re.findall(r"`(\w+ = [^`]+)`", row)) == defaults

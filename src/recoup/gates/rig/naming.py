@@ -23,6 +23,7 @@ _FILLER = (
     | _VELOCITY - {"vx", "vy", "vz", "wx", "wy", "wz"}
     | {"delta"}
 )
+_SCENERY = frozenset({"object", "obj", "goal", "target", "cube", "block"})
 _GENERIC = frozenset({"motor", "dim", "col", "column", "value", "a", "s"})
 
 DEGREES_PER_RADIAN = 180 / math.pi
@@ -43,6 +44,11 @@ def is_gripper(stream: str, column: str, width: int) -> bool:
     return bool(_GRIPPER.search(stream.lower()) or "hand" in outer) and (
         not outer & _POSE and (width <= 2 or "finger" in stream.lower())
     )
+
+
+def is_scenery(column: str) -> bool:
+    """Whether a column that nothing drives is named after a thing in the scene."""
+    return bool(_SCENERY.intersection(words(column)))
 
 
 def quantity_of(name: str) -> Quantity:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from recoup.gates.rig.naming import is_scenery
 from recoup.model.contract import StreamSpec
 from recoup.model.stream import Floats
 from recoup.model.vocabulary import Quantity, Role
@@ -59,6 +60,11 @@ class Profile:
     def joint(self) -> Mask:
         """The columns that are continuous positions of the arm."""
         return ~(self.gripper | self.rate | self.discrete | self.passive)
+
+    @cached_property
+    def scenery(self) -> Mask:
+        """The passive columns that are plainly not the robot's, and may jolt as they like."""
+        return self.passive & np.array([is_scenery(name) for name in self.names])
 
     @cached_property
     def jitter(self) -> Floats:

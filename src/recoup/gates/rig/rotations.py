@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from recoup.gates.rig.arrays import steps_of
+from recoup.gates.rig.arrays import quantile, steps_of
 from recoup.gates.rig.profile import Mask
 from recoup.model.stream import Floats
 
@@ -40,14 +40,15 @@ def make_continuous(
     largest = np.abs(steps_of(values)).max(axis=1)
     if largest.max() < math.pi / 2:
         return known
-    suspects = np.flatnonzero(free & (largest > math.pi / 2) & (largest < 2.1 * math.pi)).tolist()
+    extent = np.abs(values).max(axis=1)
+    suspects = np.flatnonzero(free & (largest > math.pi / 2) & (extent < 1.01 * math.pi)).tolist()
     for first in {c - back for c in suspects for back in range(3)}:
         if 0 <= first <= len(values) - 3 and not known[first : first + 3].any():
             _align_rotation_vector(values[first : first + 3])
     turns = known.copy()
-    for turn in TURNS:
-        for column in np.flatnonzero(free & (largest > _SEAM * turn) & (largest < 1.01 * turn)):
-            if not turns[column] and _within_one_turn(values[column], turn):
+    for column in np.flatnonzero(free & (known == 0) & (largest > _SEAM * TURNS[0])).tolist():
+        for turn in TURNS:
+            if _SEAM < largest[column] / turn < 1.01 and _within_one_turn(values[column], turn):
                 turns[column] = turn
     for column in np.flatnonzero((turns > 0) & (largest > turns / 2)):
         values[column] = np.unwrap(values[column], period=turns[column])
@@ -55,7 +56,7 @@ def make_continuous(
 
 
 def _within_one_turn(angles: Floats, turn: float) -> bool:
-    low, high = np.quantile(angles, [0.02, 0.98]) / turn
+    low, high = quantile(angles, 0.02) / turn, -quantile(-angles, 0.02) / turn
     inside = (low > -0.505 and high < 0.505) or (low > -0.005 and high < 1.005)
     return bool(inside and np.abs(steps_of(angles)).max() > _SEAM * turn)
 

@@ -278,7 +278,7 @@ class Take:
             least, margin = self.frames_in(shortest_s, 3), self.frames_in(0.1 if known else 0.2)
             patience = stillness.Patience(least, margin, self.fixed)
             for hold in sorted(rest, key=len, reverse=True)[:_MOST_HOLDS]:
-                if any(map(hold.overlaps, found)):
+                if any(map(hold.overlaps, found)) or self._pads_a_shift(hold):
                     continue
                 live = ~self._covering([*found, hold], after=1)
                 due = stillness.expected_change(self.change, speeds, live)
@@ -286,6 +286,12 @@ class Take:
                     found.append(hold)
         found = [stillness.trimmed(hold, self.footage, self.change) for hold in found]
         return sorted(found, key=lambda hold: hold.start)
+
+    def _pads_a_shift(self, hold: Hold) -> bool:
+        """A late video holds its first picture for as long as it is late, and an early its last."""
+        late = self.lag.best_s / self.period_s if self.lag else 0
+        at_the_end = hold.start == 0 if late > 0 else hold.stop == len(self.footage)
+        return at_the_end and len(hold) <= abs(late) + 2
 
     def _covering(self, found: list[Hold], after: int = 0) -> Mask:
         mask = np.zeros(len(self.footage), dtype=bool)

@@ -135,7 +135,8 @@ def _frozen_sensor(pair: Pair, link: int, least_s: float, travel: float) -> Iter
     grid, reached, scale = pair.grid, pair.reached[link], pair.scale[link]
     sizes = np.abs(steps_of(reached)) / scale
     same = (sizes < 1e-12) & ~pair.broken
-    least = grid.samples_in(least_s, 3) - 1
+    if np.count_nonzero(same) < (least := grid.samples_in(least_s, 3) - 1):
+        return
     if (changes := np.flatnonzero(~same)).size > 8:
         least = max(least, 3 * int(quantile(steps_of(changes.astype(np.float64)), 0.5)))
     for _, first, last in long_runs(same[None], least):

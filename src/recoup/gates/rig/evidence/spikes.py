@@ -62,7 +62,8 @@ def spikes(recording: Recording, size: float, ratio: float) -> list[Event]:
         floor = np.maximum(size * profile.scale, 1.5 * profile.jitter)
         floor = np.where(profile.gripper, np.maximum(floor, size * profile.stride), floor)
         limit = np.maximum(floor, ratio * recording.rig.habit(SPIKE, track.name))
-        found += _spikes_in(track, limit * np.where(profile.passive, 1.5, 1))
+        limit *= np.where(profile.passive, 1.5, 1)
+        found += _spikes_in(track, np.where(profile.scenery, np.inf, limit))
     shaking = recording.derive(bursts, USUAL)
     return [e for e in found if not any(_part_of(e, burst) for burst in shaking)]
 
