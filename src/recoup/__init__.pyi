@@ -2,10 +2,10 @@ from .checking.check import check as check
 from .checking.draft import draft_contract as draft_contract
 from .checking.result import CheckReport as CheckReport
 from .checking.result import EpisodeResult as EpisodeResult
-from .collect.campaign.campaign import Campaign as Campaign
-from .collect.campaign.planning import plan_campaign as plan_campaign
 from .collect.attempt import Attempt as Attempt
 from .collect.bulk import keep_episodes as keep_episodes
+from .collect.campaign.campaign import Campaign as Campaign
+from .collect.campaign.planning import plan_campaign as plan_campaign
 from .collect.clock import SimulatedClock as SimulatedClock
 from .collect.console import Console as Console
 from .collect.lerobot import LeRobotRig as LeRobotRig
@@ -60,5 +60,6 @@ from .store.filter import Filter as Filter
 from .store.record import Record as Record
 from .store.store import Store as Store
 from .store.verify import verify as verify
+from .web.server import serve as serve
 
 __version__: str

@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "release",
     "campaign",
     "simulate",
+    "serve",
 )
 
 

@@ -80,6 +80,7 @@ def label(
         list[str] | None, _option("--clear", "FIELD", "Withdraw what you said of a field.")
     ] = None,
     accept: Annotated[bool, _option("--accept", None, "Adopt what a model suggested.")] = False,
+    undo: Annotated[bool, _option("--undo", None, "Take back your last label.")] = False,
     metadata: Annotated[list[str] | None, _option("--set", "KEY=VALUE", "Set metadata.")] = None,
     sheet: Annotated[
         Path | None, _option("--from", "SHEET", "Import a CSV, TSV, xlsx or JSON Lines sheet.")
@@ -141,7 +142,7 @@ def label(
     reading = {name: value for name, value in reading.items() if value not in (None, [])}
     common = {"dataset": dataset, "author": author, "source": source, "dry_run": dry_run}
     if sheet is not None:
-        if ids or said:
+        if ids or said or undo:
             raise UsageError("--from takes no ids or labels.", "Put them in the sheet.")
         _import(store, sheet, mapping, reading, common, as_json)
     elif not ids or mapping or reading:
@@ -149,17 +150,22 @@ def label(
             "Sheet options need a sheet." if ids else "No attempt is named.",
             "Run `recoup label ID --outcome OUTCOME`, or `recoup label --from SHEET`.",
         )
+    elif undo and (said or dry_run):
+        raise UsageError("--undo takes no label and has no dry run.", "Run it on its own.")
     else:
-        _label(store, ids, said | common, as_json)
+        arguments = {"dataset": dataset, "author": author} if undo else said | common
+        _label(store, ids, arguments, undo, as_json)
 
 
-def _label(path: str | None, ids: list[str], arguments: dict[str, Any], as_json: bool) -> None:
-    from recoup.curate.review.marking import label_attempts
+def _label(
+    path: str | None, ids: list[str], arguments: dict[str, Any], undo: bool, as_json: bool
+) -> None:
+    from recoup.curate.review.marking import label_attempts, undo_labels
     from recoup.report.labels import print_labelled
     from recoup.store.store import Store
 
     with Store.open(path) as store:
-        done = label_attempts(store, ids, **arguments)
+        done = (undo_labels if undo else label_attempts)(store, ids, **arguments)
     options.print_json(done.as_json()) if as_json else print_labelled(done)
 
 

@@ -14,10 +14,13 @@ from recoup.model.resolution import opinions
 from recoup.model.settings import parse_settings
 from recoup.model.vocabulary import LabelSource
 from recoup.runtime.author import default_author
-from recoup.store.catalogue import Reference
+from recoup.store.catalogue import Catalogue, Reference
 from recoup.store.record import Record
 from recoup.store.splitting import spans_between
 from recoup.store.store import Store
+
+UNDO = "undo"
+"""The evidence of a label that takes back its author's last one."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ def label_attempts(
     source: LabelSource = LabelSource.PERSON,
     intervals: Sequence[Interval] = (),
     interventions: Sequence[Intervention] = (),
+    remove: Sequence[Interval | Intervention] = (),
     boundaries_s: Sequence[float] = (),
     accept: bool = False,
     metadata: Mapping[str, JsonValue] | None = None,
@@ -57,19 +61,20 @@ def label_attempts(
 ) -> Labelled:
     """Label attempts, all or none. `fields` are those of a `Label`, such as `outcome="failure"`.
 
-    `intervals` and `interventions` join those that an attempt has, unless `clears` names them.
-    `boundaries_s` split a recording into attempts. `accept` adopts what models have suggested.
+    `intervals` and `interventions` join those that an attempt has, less any to `remove`, unless
+    `clears` names them. `boundaries_s` split a recording into attempts. `accept` adopts what models
+    have suggested.
     """
-    named = [attempts] if isinstance(attempts, str | int | Record) else attempts
     given = {name: value for name, value in fields.items() if value not in (None, "", (), [])}
     author = default_author() if author is None else author
     with store.transaction(dry_run=dry_run) as change:
-        records = list(change.by_id(dict.fromkeys(change.find(each, dataset) for each in named)))
+        records = _named(change, attempts, dataset)
         stamp = {"author": author, "source": source, "rubric": current_rubric(change).stamp}
         labels = []
         for record in records:
             said = (_suggested(record) if accept else {}) | given
-            said = _with_spans(record, said, intervals, interventions)
+            rest, fewer = _without(record, remove)
+            said = _with_spans(rest, fewer | said, intervals, interventions)
             if "mode" in said:
                 spelt = {word_key(mode): mode for mode in change.vocabulary(record).modes}
                 said["mode"] = spelt.get(word_key(said["mode"]), said["mode"])
@@ -89,6 +94,21 @@ def label_attempts(
     return Labelled(tuple(now), len(labels), tuple(warnings), dry_run)
 
 
+def undo_labels(
+    store: Store,
+    attempts: Reference | Iterable[Reference],
+    *,
+    dataset: str | None = None,
+    author: str | None = None,
+) -> Labelled:
+    """Add a label that takes back the author's last one. Each further undo goes one further."""
+    author = default_author() if author is None else author
+    with store.transaction() as change:
+        records = _named(change, attempts, dataset)
+        change.add_labels((record.id, _undoing(record, author)) for record in records)
+        return Labelled(tuple(change.by_id(r.id for r in records)), len(records), ())
+
+
 def beside_current(
     record: Record, intervals: Sequence[Interval], *, replace: bool = False
 ) -> tuple[Interval, ...]:
@@ -99,6 +119,38 @@ def beside_current(
     gone = {IntervalKind.ATTEMPT, *(interval.kind for interval in intervals if replace)}
     kept = [each for each in record.assessment.intervals or () if each.kind not in gone]
     return tuple(sorted(dict.fromkeys([*kept, *intervals]), key=lambda i: (i.start_s, i.kind)))
+
+
+def _named(
+    store: Catalogue, attempts: Reference | Iterable[Reference], dataset: str | None
+) -> list[Record]:
+    named = [attempts] if isinstance(attempts, str | int | Record) else attempts
+    return list(store.by_id(dict.fromkeys(store.find(each, dataset) for each in named)))
+
+
+def _undoing(record: Record, author: str) -> Label:
+    standing: list[Label] = []
+    for label in record.labels:
+        if (label.author, label.source) == (author, LabelSource.PERSON):
+            standing = standing[:-1] if label.evidence == UNDO else [*standing, label]
+    if not standing:
+        raise LabelError(f"Episode {record.name} has no label by {author} to undo.")
+    (before,) = opinions(standing[:-1]) or [Label(author=author, source=LabelSource.PERSON)]
+    fields = {name: getattr(before, name) for name in Assessment.model_fields}
+    clears = tuple(name for name, value in fields.items() if value is None)
+    stamp = before.model_dump(include={"author", "source", "rubric"})
+    return Label(**fields, **stamp, clears=clears, evidence=UNDO)
+
+
+def _without(
+    record: Record, remove: Sequence[Interval | Intervention]
+) -> tuple[Record, dict[str, Any]]:
+    """The record less these stretches, and the lists that became shorter."""
+    said, fewer = record.assessment, {}
+    for name, spans in (("intervals", said.intervals), ("interventions", said.interventions)):
+        if any(span in remove for span in spans or ()):
+            fewer[name] = tuple(span for span in spans or () if span not in remove)
+    return record.model_copy(update={"assessment": said.model_copy(update=fewer)}), fewer
 
 
 def _with_spans(

@@ -1,0 +1,1 @@
+"""The routes that the pages call. They are private to the app, and may change."""

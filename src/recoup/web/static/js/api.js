@@ -1,0 +1,24 @@
+// Calls to the server. A failure is an Error whose message is fit to show.
+
+async function call(address, options) {
+  let response;
+  try {
+    response = await fetch(address, options);
+  } catch {
+    throw new Error("The server cannot be reached. Check that recoup serve is still running.");
+  }
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new Error(answer?.error ?? `The server failed (${response.status}). See its terminal.`);
+}
+
+export const address = (route, query = {}) => `/api/${route}?${new URLSearchParams(query)}`;
+
+export const get = (route, query) => call(address(route, query));
+
+export const post = (route, body) =>
+  call(`/api/${route}`, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  });

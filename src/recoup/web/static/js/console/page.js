@@ -1,0 +1,149 @@
+// The collection console. It asks for the rig's state a few times a second, and redraws what changed.
+
+import { address, get, post } from "../api.js";
+import { card, empty, fill, h, isTaken, keepKeys } from "../dom.js";
+import { changed, go, link, query } from "../location.js";
+import { alarm, clearAlarm, toast } from "../notices.js";
+import { quotaGrid } from "../quota.js";
+import { cameraTitle } from "../review/camera.js";
+import { session } from "../session.js";
+import { commandFor, controls } from "./controls.js";
+import * as panels from "./panels.js";
+
+const EVERY_MS = 250;
+const PHASES = {
+  idle: "Ready",
+  preflight: "Running the preflight",
+  recording: "Recording",
+  awaiting_outcome: "How did it end?",
+  saving: "Saving",
+};
+
+/** A place that is redrawn only when its inputs change, so that a button outlives a click. */
+function region(selector = ".contents") {
+  const element = h(selector);
+  let drawn;
+  element.show = (inputs, draw) => {
+    if (drawn !== (drawn = JSON.stringify(inputs))) fill(element, draw());
+  };
+  return element;
+}
+
+export async function showConsole(element, signal) {
+  const page = new ConsolePage(element);
+  element.classList.add("console");
+  element.addEventListener("mousedown", keepKeys);
+  document.addEventListener("keydown", (event) => page.press(event), { signal });
+  while (!signal.aborted) {
+    await page.update().catch((error) => page.lose(error));
+    await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
+  }
+}
+
+class ConsolePage {
+  #whole = region();
+  #clock = h("span.clock");
+  #parts = Object.fromEntries(
+    ["rig", "notices", "assignment", "pictures", "controls", "health", "last", "preflight", "campaign"].map((name) => [name, region()]));
+  #state = null;
+  #campaign = null;
+  #seen = null;
+
+  constructor(element) {
+    fill(element, this.#whole);
+  }
+
+  press(event) {
+    const command = this.#state && !isTaken(event) && commandFor(event.key, this.#state);
+    if (!command) return;
+    event.preventDefault();
+    if (!event.repeat) this.#send(...command);
+  }
+
+  async update() {
+    const { rigs, simulator, position } = await get("rigs");
+    const alive = rigs.filter((rig) => rig.alive);
+    // Once a rig is shown, the keys must never pass to another by themselves.
+    const wanted = query().get("rig") ?? alive[0]?.rig;
+    const state = alive.find((rig) => rig.rig === wanted);
+    this.#state = state;
+    if (!state) return this.#whole.show([wanted, rigs, simulator], () => this.#noRig(rigs, wanted, simulator));
+    if (location.pathname === "/console" && !query().has("rig")) history.replaceState(null, "", link("/console", changed({ rig: wanted })));
+    if (this.#seen !== `${state.campaign} ${position}`) {
+      this.#campaign = state.campaign && (await get("campaigns", { name: state.campaign })).campaign;
+      this.#seen = `${state.campaign} ${position}`;
+    }
+    this.#draw(state, alive.map((rig) => rig.rig));
+  }
+
+  lose(error) {
+    this.#state = null;
+    this.#whole.show(error.message, () => h(".card.centred", empty("The console has lost the rig", `${error.message} The rig may still be moving.`)));
+  }
+
+  #send = async (verb, fields = {}) => {
+    const { rig, attempt } = this.#state;
+    try {
+      await post("command", { rig, verb, fields: { ...fields, attempt: attempt?.id, author: session.author } });
+      clearAlarm();
+      if (verb === "onset") toast("Marked the onset.");
+    } catch (error) {
+      alarm("Not done.", error.message);
+    }
+  };
+
+  #draw(state, names) {
+    const [parts, campaign, seen] = [this.#parts, this.#campaign, this.#seen];
+    const { phase, attempt, upcoming, blocked, alerts, last } = state;
+    const open = attempt && { ...attempt, elapsed_s: 0 };
+    const cell = attempt ? attempt.metadata.cell : upcoming?.cell;
+    this.#whole.show("rig", () => [
+      h(".live", parts.notices, h("section.card", parts.rig, parts.assignment, parts.pictures, parts.controls), parts.health, parts.last),
+      h(".plan", parts.campaign, parts.preflight),
+    ]);
+    this.#clock.textContent = attempt ? `${attempt.elapsed_s.toFixed(1)} s` : "";
+    parts.rig.show([names, phase, state.operator], () => this.#status(state, names));
+    parts.notices.show([state.error, blocked, alerts, open, campaign?.stage], () => panels.notices(state, campaign));
+    parts.assignment.show([open, upcoming, seen], () => panels.assignment(state, campaign));
+    parts.controls.show([phase, attempt?.id, blocked, last?.id, state.modes], () => controls(state, this.#send));
+    parts.health.show([state.health, alerts], () => panels.health(state));
+    parts.last.show(last, () => panels.lastAttempt(state));
+    parts.preflight.show([state.preflight, phase === "idle"], () => panels.preflight(state, this.#send));
+    parts.campaign.show([seen, cell], () => campaign && [
+      panels.protocol(campaign),
+      card(["Quotas", h("span.soft", campaign.campaign)], quotaGrid(campaign, cell)),
+      panels.blockSummary(campaign),
+    ]);
+    parts.pictures.show(state.cameras, () => state.cameras.length > 0 && h(".cameras", { style: { "--columns": Math.min(3, state.cameras.length) } },
+      state.cameras.map((name) => h("figure.camera", h("img", { alt: `Camera ${name}`, "data-camera": name }), h("figcaption", cameraTitle(name))))));
+    for (const image of parts.pictures.querySelectorAll("img")) {
+      if (image.complete && (phase !== "idle" || !image.src)) {
+        image.src = address("picture", { rig: state.rig, camera: image.dataset.camera, at: state.updated });
+      }
+    }
+  }
+
+  #status({ rig, phase, operator }, names) {
+    const onchange = ({ target }) => go(link("/console", changed({ rig: target.value })));
+    const name = names.length > 1
+      ? h("select", { "aria-label": "Rig", onchange }, names.map((each) => h("option", { selected: each === rig }, each)))
+      : h("span.soft", [rig, operator].filter(Boolean).join(" · "));
+    return h(".line.status", h("span.phase", { class: phase }, PHASES[phase]), this.#clock, h("span.spacer"), name,
+      h("button.quiet", { disabled: phase !== "idle", onclick: () => this.#send("quit") }, "End session"));
+  }
+
+  #noRig(rigs, wanted, simulator) {
+    if (simulator.running && !rigs.some((rig) => rig.alive)) return h(".card.centred", empty("Starting the simulated rig…"));
+    const start = () =>
+      post("simulator", {}).then(() => go(`/console?rig=${simulator.rig}`), (error) => alarm("Not started.", error.message));
+    const failure = simulator.error ?? rigs.find((rig) => rig.rig === wanted)?.error;
+    return h(".card.centred",
+      empty(wanted ? `The rig “${wanted}” is not connected` : "No rig is connected", "In the program that runs your robot, record to this store and call", "recorder.serve(run)"),
+      failure && h("p.notice.bad", failure),
+      rigs.filter((rig) => rig.alive).map(({ rig }) => h("p", h("a", { href: link("/console", changed({ rig })) }, `Go to the rig “${rig}”`))),
+      !simulator.running && [
+        h("p", h("button.primary", { onclick: start }, "Start the simulated rig")),
+        h("p.soft", "It records into this store, and plans a small practice campaign if the store has none."),
+      ]);
+  }
+}

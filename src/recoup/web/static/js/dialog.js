@@ -1,0 +1,42 @@
+// Modal forms.
+
+import { h } from "./dom.js";
+import { words } from "./format.js";
+
+/**
+ * Resolves to what `submit(values)` gives, or to null if cancelled.
+ * If `submit` throws, the form stays open with the reason and all that was typed.
+ */
+export function ask(title, body, { action = "Save", submit = (values) => values } = {}) {
+  const problem = h("p.problem", { role: "alert" });
+  const confirm = action && h("button.primary", action);
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, action ? "Cancel" : "Close");
+  const form = h("form", h("h2", title), body, problem, h("footer", cancel, confirm));
+  const dialog = document.body.appendChild(h("dialog", { "aria-label": title }, form));
+  dialog.showModal();
+  return new Promise((resolve) => {
+    form.addEventListener("submit", async (event) => {
+      event.preventDefault();
+      confirm.disabled = true;
+      try {
+        resolve(await submit(Object.fromEntries(new FormData(form))));
+        dialog.close();
+      } catch (error) {
+        problem.textContent = error.message;
+        confirm.disabled = false;
+      }
+    });
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(null);
+    });
+  });
+}
+
+export const field = (label, name, attributes = {}) =>
+  h("label.field", label, h("input", { name, autocomplete: "off", ...attributes }));
+
+export const choice = (label, name, options, none) =>
+  h("label.field", label, h("select", { name },
+    h("option", { value: "" }, none),
+    options.map((value) => h("option", { value }, words(value)))));

@@ -1,0 +1,45 @@
+// The address holds the page, its filters and the open attempt, so any view can be shared.
+
+const ABOUT_THE_PAGE = ["page", "order", "attempt", "with", "plan", "rig"];
+const ALL_MUST_HOLD = ["also", "ending", "campaign", "count", "left_out_of", "kept_as"];
+
+export const query = () => new URLSearchParams(location.search);
+
+/** The query with some names set, or removed where the value is null or empty. */
+export function changed(values, from = query()) {
+  const result = new URLSearchParams(from);
+  for (const [name, value] of Object.entries(values)) {
+    if (value == null || value === "") result.delete(name);
+    else result.set(name, value);
+  }
+  return result;
+}
+
+export const filters = () => changed(Object.fromEntries(ABOUT_THE_PAGE.map((name) => [name, null])));
+
+export const link = (path, parameters = "") => (String(parameters) ? `${path}?${parameters}` : path);
+
+/** A link to the attempts that match every query. A name said twice would mean either value. */
+export function episodes(...queries) {
+  const result = new URLSearchParams();
+  for (const part of queries.map((each) => new URLSearchParams(each))) {
+    for (const name of new Set(part.keys())) {
+      const values = part.getAll(name);
+      if (ALL_MUST_HOLD.includes(name) || !result.has(name)) {
+        values.forEach((value) => result.append(name, value));
+      } else if (String(result.getAll(name)) !== String(values)) {
+        const value = values.length > 1 ? values : values[0];
+        const also = name.startsWith("meta.") ? { metadata: { [name.slice(5)]: value } } : { [name]: value };
+        result.append("also", JSON.stringify(also));
+      }
+    }
+  }
+  return link("/episodes", result);
+}
+
+export const attemptLink = (id) => link("/review", new URLSearchParams({ attempt: id }));
+
+export function go(address) {
+  history.pushState(null, "", address);
+  dispatchEvent(new Event("popstate"));
+}

@@ -1,0 +1,45 @@
+// Shows the page that the address names.
+
+import { showConsole } from "./console/page.js";
+import { empty, fill, h } from "./dom.js";
+import { showEpisodes } from "./episodes/page.js";
+import { filters, go, link } from "./location.js";
+import { clearAlarm } from "./notices.js";
+import { showOverview } from "./overview/page.js";
+import { showReview } from "./review/page.js";
+import { askAuthor, openSession, session } from "./session.js";
+
+const PAGES = { "/": showOverview, "/episodes": showEpisodes, "/review": showReview, "/console": showConsole };
+
+let leaving = new AbortController();
+
+async function show() {
+  leaving.abort();
+  leaving = new AbortController();
+  clearAlarm();
+  for (const tab of document.querySelectorAll("#top nav a")) {
+    tab.href = link(tab.pathname, tab.pathname === "/console" ? "" : filters());
+    tab.ariaCurrent = tab.pathname === location.pathname ? "page" : null;
+    if (tab.ariaCurrent) document.title = `${tab.textContent} · recoup`;
+  }
+  const page = h(".page");
+  fill(document.querySelector("main"), page);
+  try {
+    if (!session.origin) await openSession();
+    await PAGES[location.pathname](page, leaving.signal);
+  } catch (error) {
+    page.className = "page";
+    const again = h("p", h("a", { href: location.pathname }, "Start again without filters"));
+    fill(page, h(".card.centred", empty("This page cannot be shown", error.message), again));
+  }
+}
+
+document.addEventListener("click", (event) => {
+  const anchor = event.target.closest("a[href^='/']");
+  if (!anchor || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(anchor.href);
+});
+document.querySelector("#author").addEventListener("click", () => askAuthor().then(show));
+addEventListener("popstate", show);
+show();

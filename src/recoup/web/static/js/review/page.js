@@ -1,0 +1,152 @@
+// The review page: it opens one attempt after another, and has the next one ready.
+
+import { get } from "../api.js";
+import { empty, fill, h, keepKeys } from "../dom.js";
+import { chips } from "../filters.js";
+import { changed, episodes, filters, link, query } from "../location.js";
+import { alarm, clearAlarm, toast } from "../notices.js";
+import { prepareClip } from "./camera.js";
+import { Desk } from "./desk.js";
+import { actionFor } from "./keys.js";
+import { Rail } from "./rail.js";
+
+const RECORDINGS_KEPT = 6;
+
+export async function showReview(element, signal) {
+  const page = new ReviewPage(element, signal);
+  element.classList.add("review");
+  element.addEventListener("mousedown", keepKeys);
+  document.addEventListener("keydown", (event) => page.press(event), { signal });
+  await page.start();
+}
+
+class ReviewPage {
+  #rail = new Rail((id) => this.inTurn(() => this.open(id)));
+  #recordings = new Map();
+  #saved = [];
+  #desk = null;
+  #closing = new AbortController();
+  #busy = null;
+
+  constructor(element, signal) {
+    Object.assign(this, { element, signal });
+    signal.addEventListener("abort", () => this.#closing.abort());
+  }
+
+  async start() {
+    await this.#rail.load();
+    const id = query().get("attempt") ?? this.#rail.next;
+    await (id ? this.open(id, query().get("with")) : this.#finish());
+  }
+
+  press(event) {
+    const action = actionFor(event);
+    if (action) this.inTurn((desk) => (desk ? action(desk) : event.key === "z" && this.#undoFromTheEnd()));
+  }
+
+  /** Keys typed while a save is under way wait for it, and are dropped if it fails. */
+  inTurn(action) {
+    if (this.#busy) return this.#busy.push(action);
+    const result = action(this.#desk);
+    if (!(result instanceof Promise)) return;
+    this.#busy = [];
+    result.catch((error) => alarm("That did not work.", error.message)).then(() => {
+      const waiting = document.querySelector("#alarm").hidden ? this.#busy : [];
+      this.#busy = null;
+      waiting.forEach((each) => this.inTurn(each));
+    });
+  }
+
+  async open(id, otherId = null) {
+    const [own, other] = await Promise.all([this.#side(id), otherId && this.#side(otherId)]);
+    if (this.signal.aborted) return;
+    if (other) other.title = `Try ${own.attempt.chain.findIndex((each) => each.id === other.attempt.id) + 1 || other.attempt.name}`;
+    this.#leave();
+    this.#desk = new Desk(own, other, this, this.#closing.signal);
+    history.replaceState(null, "", link("/review", changed({ attempt: own.attempt.id, with: otherId })));
+    if (!this.#rail.element.isConnected) fill(this.element, this.#rail.element);
+    this.element.append(...this.#desk.elements);
+    this.#rail.show(own.attempt.id);
+    this.#prepare(this.#rail.next);
+  }
+
+  async move(by) {
+    const id = this.#rail.beside(by);
+    if (id) await this.open(id);
+    else toast(by > 0 ? "That is the last one." : "That is the first one.");
+  }
+
+  async advance() {
+    if (!this.#rail.next && this.#rail.isQueue) {
+      await this.#rail.load();
+      this.#rail.show(null);
+    }
+    if (this.#rail.next) await this.open(this.#rail.next);
+    else if (this.#rail.isQueue) await this.#finish();
+  }
+
+  saved(attempt) {
+    this.#saved.push(attempt.id);
+    this.#rail.mark(attempt, true);
+  }
+
+  undone(attempt) {
+    this.#saved.pop();
+    this.#rail.mark(attempt, this.#saved.includes(attempt.id));
+  }
+
+  async returnToLastSaved() {
+    const id = this.#saved.at(-1);
+    if (id && id !== this.#desk?.attempt.id) await this.open(id);
+    return this.#desk;
+  }
+
+  async #undoFromTheEnd() {
+    await (await this.returnToLastSaved())?.undo();
+  }
+
+  #leave() {
+    clearAlarm();
+    this.#closing.abort();
+    this.#closing = new AbortController();
+    this.#desk?.elements.forEach((each) => each.remove());
+    this.#desk = null;
+  }
+
+  async #finish() {
+    const all = await get("episodes", filters());
+    if (this.signal.aborted) return;
+    this.#leave();
+    history.replaceState(null, "", link("/review", filters()));
+    const nothing = all.chips.length
+      ? empty("No episode matches", "Remove a filter.")
+      : empty("There is nothing to review yet", "Add a dataset, or open one where it lies.", "recoup serve PATH");
+    const done = [
+      empty("The queue is empty", "Every flagged, unlabelled and sampled episode has been reviewed."),
+      h("p", h("a", { href: episodes(filters()) }, "Browse the episodes"), " or ", h("a", { href: link("/", filters()) }, "see the overview"), "."),
+    ];
+    fill(this.element, h(".card.centred", chips(all.chips), all.total ? done : nothing));
+  }
+
+  /** An attempt can still be labelled when its recording cannot be read. */
+  async #side(id) {
+    const unplayable = ({ message }) => ({ steps_s: [0], cameras: [], signals: [], absent: {}, error: message });
+    const [attempt, recording] = await Promise.all([get("attempt", { attempt: id }), this.#recording(id).catch(unplayable)]);
+    return { attempt, recording };
+  }
+
+  #recording(id) {
+    if (!this.#recordings.has(id)) {
+      const fetched = get("recording", { attempt: id });
+      fetched.catch(() => this.#recordings.delete(id));
+      this.#recordings.set(id, fetched);
+      if (this.#recordings.size > RECORDINGS_KEPT) this.#recordings.delete(this.#recordings.keys().next().value);
+    }
+    return this.#recordings.get(id);
+  }
+
+  async #prepare(id) {
+    const recording = id && (await this.#recording(id).catch(() => null));
+    for (const camera of recording?.cameras ?? []) await prepareClip(id, camera);
+  }
+}

@@ -1,0 +1,81 @@
+// The attempts to go through: the review queue, or the page of the list that the reviewer came from.
+
+import { get } from "../api.js";
+import { fill, h } from "../dom.js";
+import { chips } from "../filters.js";
+import { badge, nameOf, number, words } from "../format.js";
+import { changed, link, query } from "../location.js";
+import { hasDraft } from "./draft.js";
+
+export class Rail {
+  items = [];
+  isQueue = !query().has("page");
+  element = h("nav.rail", { "aria-label": "Episodes to review" });
+  #done = new Map();
+  #current = null;
+  #answer;
+
+  constructor(open) {
+    this.open = open;
+  }
+
+  async load() {
+    this.#answer = await get(this.isQueue ? "queue" : "episodes", query());
+    this.items = this.#answer.items ?? this.#answer.episodes;
+    this.#done.clear();
+    this.#draw();
+  }
+
+  /** The attempt so many places from the current one. */
+  beside(by) {
+    return this.items[this.#position + by]?.id;
+  }
+
+  /** The next attempt further down that has not been labelled on this visit. */
+  get next() {
+    return this.items.slice(this.#position + 1).find((item) => !this.#done.has(item.id))?.id;
+  }
+
+  show(id) {
+    this.#current = id;
+    this.#draw();
+  }
+
+  mark(attempt, done) {
+    if (done) this.#done.set(attempt.id, attempt.outcome);
+    else this.#done.delete(attempt.id);
+    this.#draw();
+  }
+
+  get #position() {
+    return this.items.findIndex((item) => item.id === this.#current);
+  }
+
+  #draw() {
+    const left = this.items.filter((item) => !this.#done.has(item.id)).length;
+    const count = this.isQueue ? `${number(left)}${this.#answer.whole ? "" : "+"} waiting` : `of ${number(this.#answer.total)}`;
+    const several = new Set(this.items.map((item) => item.dataset)).size > 1;
+    const scrolled = this.element.querySelector("ol")?.scrollTop ?? 0;
+    const list = h("ol", this.items.map((item) => this.#row(item, several)));
+    fill(this.element,
+      h(".line", h("h2", this.isQueue ? "Queue" : `${this.items.length} episodes`), h("span.soft.aside", count)),
+      chips(this.#answer.chips), list);
+    list.scrollTop = scrolled;
+    list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }
+
+  #row(item, several) {
+    const why = item.reasons?.map((reason) => reason.text).join("; ") ?? [words(item.outcome), ...item.findings].join(", ");
+    const onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      this.open(item.id);
+    };
+    const href = link("/review", changed({ attempt: item.id, with: null }));
+    const done = this.#done.get(item.id);
+    return h("li", h("a", { href, onclick, title: why, "aria-current": item.id === this.#current ? "true" : null },
+      h(".line", h("strong", nameOf(item)), several && h("span.soft", item.dataset),
+        done ? badge(done) : item.id !== this.#current && hasDraft(item.id) && badge("warn", "not saved")),
+      !done && h("p.soft", why)));
+  }
+}

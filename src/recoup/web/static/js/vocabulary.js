@@ -1,0 +1,25 @@
+// The closed vocabularies that have keys or colours of their own.
+
+export const OUTCOMES = {
+  success: "s",
+  failure: "f",
+  success_with_correction: "w",
+  partial: "p",
+  safety_stop: "x",
+  operator_abort: "a",
+  incomplete: "i",
+  unknown: "u",
+};
+export const SUCCESSES = ["success", "success_with_correction"];
+export const FAILURES = ["failure", "partial"];
+export const QUALITIES = ["clean", "suboptimal", "side_effect"];
+export const ABOUT_OUTCOME = ["mode", "cause", "onset_s", "recoverable", "recovered", "near_miss", "quality"];
+export const FIELDS = ["outcome", "defect", ...ABOUT_OUTCOME];
+
+export const ENDINGS = {
+  success: { title: "Successes", tone: "good" },
+  failure: { title: "Task failures", tone: "bad" },
+  other: { title: "Stops and aborts", tone: "caution" },
+  defect: { title: "Rig defects", tone: "rig" },
+  unknown: { title: "No outcome", tone: "neutral" },
+};
