@@ -5,22 +5,10 @@ import time
 import av
 import pytest
 from support.cli import recoup as cli
-from support.recording import CONTRACT, drive, recorder
+from support.recording import CONTRACT, ask, drive, recorder, until
 
 import recoup
 from recoup.model.errors import UsageError
-
-
-def until(console, holds):
-    deadline = time.monotonic() + 120
-    while not ((state := console.state()) and holds(state)):
-        assert time.monotonic() < deadline, state
-        time.sleep(0.02)
-    return state
-
-
-def ask(console, verb, **fields):
-    return console.reply(console.send(verb, **fields), timeout_s=120)
 
 
 def idle(console):

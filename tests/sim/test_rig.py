@@ -1,7 +1,10 @@
+import threading
+
 import gymnasium
 import numpy as np
 import pytest
 from support.cli import recoup as cli
+from support.recording import ask, until
 
 import recoup
 from recoup.model.policy import Alarm
@@ -157,3 +160,36 @@ def test_without_a_success_flag_the_outcome_is_unknown_unless_judged(tmp_path):
                 pass
             outcomes.append(env.attempt.result().outcome)
     assert outcomes == ["unknown", "failure"]
+
+
+def test_under_the_console_it_acts_out_only_a_simulated_campaigns_slots(tmp_path):
+    store = tmp_path / "store"
+    plan = 'quota = 1\n[factors]\nside = ["left"]\n[rig]\nrobot = '
+    for name in ("ur5", "simulated"):
+        (tmp_path / "plan.toml").write_text(f'name = "{name}"\n{plan}"{name}"')
+        recoup.plan_campaign(tmp_path / "plan.toml", store=store)
+    assert (
+        "would take the slots"
+        in cli("simulate", "--console", "--campaign", "ur5", "--store", store).err
+    )
+
+    def operate():
+        console = recoup.Console(store)
+        try:
+            for verb, phase in [("start", "idle"), ("failure", "awaiting_outcome")]:
+                until(console, lambda state, phase=phase: state.phase == phase)
+                ask(console, verb)
+        finally:
+            console.send("quit")
+
+    rig = recoup.SimulatedRig()
+    with rig.recorder(store, campaign="simulated") as rec:
+        rig.authorise(rec)
+        threading.Thread(target=operate).start()
+        rig.serve(rec)
+        record = rec.last.result()
+    assert record.metadata["reset_proof"]["state"][4] < 0
+    assert [(x.source, x.outcome) for x in record.labels] == [
+        ("person", "failure"),
+        ("simulator", "success"),
+    ]

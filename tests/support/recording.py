@@ -1,5 +1,7 @@
 """A toy rig on a simulated clock, for tests of the recorder."""
 
+import time
+
 import numpy as np
 
 from recoup.collect.clock import SimulatedClock
@@ -50,3 +52,16 @@ def drive(take, clock, steps, *, camera=False, each=None):
             each(step)
         clock.advance(1 / RATE_HZ)
     return steps
+
+
+def until(console, holds):
+    """The console's state, once it satisfies `holds`."""
+    deadline = time.monotonic() + 120
+    while not ((state := console.state()) and holds(state)):
+        assert time.monotonic() < deadline, state
+        time.sleep(0.02)
+    return state
+
+
+def ask(console, verb, **fields):
+    return console.reply(console.send(verb, **fields), timeout_s=120)

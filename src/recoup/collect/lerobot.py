@@ -62,7 +62,7 @@ class LeRobotRig:
         metadata = {"robot": self.robot.name, "robot_id": getattr(self.robot, "id", None)}
         metadata["teleoperator"] = getattr(self.teleop, "name", None)
         if calibration.is_file():
-            metadata["calibrated_at"] = datetime.fromtimestamp(
+            metadata["motors_calibrated_at"] = datetime.fromtimestamp(
                 int(calibration.stat().st_mtime), UTC
             )
         metadata |= options.pop("metadata", None) or {}

@@ -27,7 +27,7 @@ _FLUSH_NS = NS // 4
 _SYNC_S = 0.5
 _PREVIEW_NS = NS // 10
 _PREVIEW_WIDTH = 320
-_SPARE_BUFFERS = 8
+_FEWEST_SPARE, _MOST_SPARE = 8, 32
 _UNWRITTEN_PICTURES = 64
 _QUEUED_SAMPLE_BYTES = 400
 
@@ -143,8 +143,10 @@ class Pipeline:
                 lane.previewed_ns = received_ns
                 self.previews[name] = small = _preview(picture, layout)
                 self._jobs.append(partial(self._watcher.saw, name, contrast(small), received_ns))
-            if len(lane.spare) < _SPARE_BUFFERS:
+            if len(lane.spare) < _MOST_SPARE:
                 lane.spare.append(picture)
+            while len(lane.spare) < _FEWEST_SPARE and not (lane.waiting or self._at_once):
+                lane.spare.appendleft(np.ones_like(picture))
 
     def _write(self) -> None:
         # Health is judged as of before the queue was emptied, so a slow disk is no silent sensor.
@@ -179,7 +181,7 @@ class Pipeline:
 
 
 class _Lane:
-    """One camera's queue. Its buffers are used again, since fresh memory is slow to fill."""
+    """One camera's queue. Spare buffers are kept warm: fresh memory is far slower to fill."""
 
     def __init__(self, track: Track) -> None:
         self.track = track

@@ -96,7 +96,7 @@ class SimulatedRig:
         metadata = {"robot": "simulated", "calibrated_at": self._calibrated_at}
         own: dict[str, Any] = {"name": "simulated", "contract": self.contract()}
         if options.get("campaign"):
-            own, metadata = {}, {}
+            own, metadata = {}, {"calibrated_at": self._calibrated_at}
         metadata |= options.pop("metadata", None) or {}
         return Recorder(store, clock=self.clock, metadata=metadata, **own | options)
 
@@ -205,11 +205,16 @@ class SimulatedRig:
             self.record(recorder, driver, scene=0, trial="cancel", cancel_at=self.task.horizon // 3)
         return report
 
-    def serve(self, recorder: Recorder, driver: Driver | None = None) -> None:
-        """Run under the console, whose user gives the outcomes."""
+    def serve(self, recorder: Recorder) -> None:
+        """Run under the console, whose user gives the outcomes. A campaign's slots are staged."""
 
         def run(attempt: Attempt) -> None:
-            self.run(attempt, driver, scene=self._scene(recorder, attempt), decide=False)
+            staged: dict[str, Any] = {"scene": self._scene(recorder, attempt)}
+            if recorder.campaign and attempt.slot and self.usual_driver != RANDOM:
+                from recoup.sim.rig_slots import stage_slot
+
+                staged = stage_slot(self.task.name, recorder.campaign, attempt.slot)
+            self.run(attempt, decide=False, **staged)
 
         recorder.serve(run, preflight=self.probe)
 

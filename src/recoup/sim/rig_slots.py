@@ -1,0 +1,72 @@
+"""A campaign's slot as the simulated rig acts it out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recoup.collect.campaign.campaign import Campaign
+from recoup.collect.campaign.plan import Plan
+from recoup.collect.campaign.slots import Slot
+from recoup.model.errors import CampaignError
+from recoup.model.settings import parse_settings
+from recoup.sim.conditions import CONDITIONS
+from recoup.sim.families import FAMILIES
+from recoup.sim.operators import OPERATORS
+from recoup.sim.sawyer import TASKS
+from recoup.sim.staging import Stage, Twist
+
+_STAND_INS = ("brisk", "careful", "hesitant")
+
+
+def stage_slot(
+    task: str, campaign: Campaign, slot: Slot, mishaps: Sequence[Twist] = ()
+) -> dict[str, Any]:
+    """The `driver`, `task` and `scene` for `SimulatedRig.run`. Unknown levels change nothing."""
+    plan = campaign.plan
+    twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in slot.conditions.items()]
+    twists += [_family(plan, slot.family)] if slot.family else []
+    stage = Stage(task, [*twists, *mishaps])
+    earlier = campaign.store.get(slot.start_from).metadata.get("scene") if slot.start_from else None
+    operator = OPERATORS[_scripted(plan, slot.operator)]
+    # A hard start shares a failure's scene. With its tremor too, it would only be a replay.
+    rng = np.random.default_rng([slot.seed, (slot.number or 0) if slot.start_from else 0])
+    return {
+        "driver": stage.control(operator, rng),
+        "task": stage,
+        "scene": earlier if isinstance(earlier, int) else stage.scene(slot.seed),
+    }
+
+
+def assumptions(plan: Plan) -> Iterator[str]:
+    """What the simulator stands in for, or cannot act out. Bad family settings are refused."""
+    if plan.task not in TASKS:
+        yield "The task is no Meta-World task, so pick-place stands in for it."
+    if others := [name for name in plan.operators if name not in OPERATORS]:
+        played = ", ".join(f"{name} as {_scripted(plan, name)}" for name in others)
+        yield f"Scripted operators stand in: {played}."
+    inert = [
+        f"{factor} = {level}"
+        for factor, levels in plan.factors.items()
+        for level in levels
+        if level not in CONDITIONS.get(factor, ())
+    ]
+    for name, family in plan.families.items():
+        _family(plan, name)
+        inert += [name] * (family.kind not in FAMILIES)
+    if inert:
+        yield f"These change nothing in the simulator: {', '.join(inert)}."
+
+
+def _family(plan: Plan, name: str) -> Twist:
+    family, section = plan.families[name], f"families.{name}.settings"
+    if (twist := FAMILIES.get(family.kind)) is None:
+        return Twist()
+    return parse_settings(twist, family.settings, "The plan", CampaignError, section=section)
+
+
+def _scripted(plan: Plan, operator: str | None) -> str:
+    if operator is not None and operator in OPERATORS:
+        return operator
+    turn = plan.operators.index(operator) if operator in plan.operators else 0
+    return _STAND_INS[turn % len(_STAND_INS)]
