@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 root = Path(os.environ["RECOUP_EXPORTS"], "oopsie")

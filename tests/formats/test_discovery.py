@@ -9,6 +9,7 @@ from support.cli import recoup
 from support.labs import datasets, episodes, table_columns, write_csv
 
 from recoup.formats import discovery, search
+from recoup.formats.base import Scope
 from recoup.model.errors import LimitError, SourceError
 
 
@@ -54,6 +55,12 @@ def test_links_that_lead_outside_or_nowhere_are_said(tmp_path):
     assert "lost.csv (a link to nothing)" in unread(tmp_path / "set")
     allowed = f"source.follow_links = ['{tmp_path / 'far'}']"
     assert keys(tmp_path / "set", allowed) == ["a.csv", "more/b.csv"]
+
+
+def test_a_neighbour_whose_name_begins_alike_is_outside(tmp_path):
+    scope = Scope(tmp_path / "set")
+    assert scope.holds(tmp_path / "set") and scope.holds(tmp_path / "set/a/../b")
+    assert not scope.holds(tmp_path / "set2/a") and not scope.holds(tmp_path / "set/../set2")
 
 
 def test_a_folder_of_only_outside_links_says_how_to_follow_them(tmp_path):

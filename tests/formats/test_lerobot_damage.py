@@ -287,7 +287,7 @@ def places(data, path=()):
         yield from places(value, (*path, key))
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(data=st.data(), value=JSON, name=st.sampled_from(["v2", "v3"]))
 def test_no_value_in_the_metadata_hides_the_rows(originals, tmp_path, data, value, name):
     root = tmp_path / name

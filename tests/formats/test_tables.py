@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -251,6 +252,16 @@ def test_a_contracts_names_put_reordered_columns_in_their_places(tmp_path):
     (episode,) = episodes(write_csv(tmp_path / "a.csv", dict(reversed(table_columns().items()))))
     action = contract.apply(episode).streams["cmd"]
     assert np.array_equal(action.values[:, 0], table_columns()["j1_cmd"])
+
+
+def test_a_workbook_reads_like_the_csv(tmp_path):
+    columns, book = table_columns(), openpyxl.Workbook()
+    for row in (list(columns), *np.column_stack(list(columns.values())).tolist()):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    write_csv(tmp_path / "b.csv", columns)
+    saved, clean = episodes(tmp_path)
+    assert (summary(saved), saved.findings) == (summary(clean), ())
 
 
 def test_a_torn_last_row_is_reported_and_the_rest_kept(tmp_path):

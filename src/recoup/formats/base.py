@@ -68,6 +68,12 @@ def skipped(names: Iterable[str], why: str, severity: Severity = Severity.WARN) 
     )
 
 
+def _under(path: str | Path, folder: Path) -> bool:
+    """`Path.is_relative_to`, which is too slow to ask of every chunk of a zarr store."""
+    own, above = (os.path.normcase(os.path.abspath(p)) for p in (path, folder))  # noqa: PTH100
+    return f"{own}{os.sep}".startswith(above.rstrip(os.sep) + os.sep)
+
+
 @dataclass(frozen=True)
 class Scope:
     """The folder being read, which no path or link inside it may lead out of.
@@ -83,11 +89,10 @@ class Scope:
     def holds(self, path: Path) -> bool:
         """Whether `path`, once its links are followed, is one that may be read."""
         try:
-            real = Path(os.path.realpath(path))
+            real = os.path.realpath(path)
         except ValueError:
             return False
-        written_inside = Path(os.path.normpath(path)).is_relative_to(os.path.normpath(self.root))
-        return written_inside and any(real.is_relative_to(folder) for folder in self._allowed)
+        return _under(path, self.root) and any(_under(real, folder) for folder in self._allowed)
 
     def inside(self, path: Path) -> Path:
         """`path` with `..` folded away, or an error if it leads out of the dataset."""

@@ -68,11 +68,12 @@ def write_video(
         stream: Any = container.add_stream(
             encoder, rate=frame_rate(fps), options={**options, "g": str(keyframe_interval)}
         )
-        stream.height, stream.width = height, width
+        context = stream.codec_context
+        context.height, context.width = height, width
         # H.264 can halve the colour planes only of even sizes.
-        stream.pix_fmt = "yuv444p" if codec == "h264" and (height % 2 or width % 2) else "yuv420p"
-        stream.codec_context.thread_type = "FRAME"
-        stream.codec_context.thread_count = 1 if height * width <= 256 * 256 else 0
+        context.pix_fmt = "yuv444p" if codec == "h264" and (height % 2 or width % 2) else "yuv420p"
+        context.thread_type = "FRAME"
+        context.thread_count = 1 if height * width <= 256 * 256 else 0
         for picture in chain([first], rest):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
             frame.pts = count

@@ -82,9 +82,10 @@ def _read_index(path: Path, _version: tuple[int, ...]) -> VideoIndex:
     digests = bytearray()
     with open_video(path) as container:
         stream = container.streams.video[0]
-        if stream.width * stream.height > MAX_FRAME_PIXELS:
+        width, height = stream.codec_context.width, stream.codec_context.height
+        if width * height > MAX_FRAME_PIXELS:
             raise FrameError(
-                f"{path.name} has {stream.width}×{stream.height} pictures; "
+                f"{path.name} has {width}×{height} pictures; "
                 f"the limit is {MAX_FRAME_PIXELS:,} pixels.",
                 "Scale the video down.",
             )
@@ -103,8 +104,8 @@ def _read_index(path: Path, _version: tuple[int, ...]) -> VideoIndex:
         order = np.argsort(pts, kind="stable")
         return VideoIndex(
             codec=stream.codec_context.codec.canonical_name,
-            width=stream.width,
-            height=stream.height,
+            width=width,
+            height=height,
             time_base_s=float(stream.time_base or 0),
             pts=np.array(pts, dtype=np.int64)[order],
             keyframes=np.array(keyframes, dtype=bool)[order],

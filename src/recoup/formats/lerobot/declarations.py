@@ -113,7 +113,8 @@ def _other_shapes(
 def _size(path: Path) -> tuple[int, int]:
     try:
         with open_video(path) as container:
-            return container.streams.video[0].height, container.streams.video[0].width
+            context = container.streams.video[0].codec_context
+            return context.height, context.width
     except FrameError:
         return 0, 0
 
