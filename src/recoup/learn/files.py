@@ -1,5 +1,6 @@
 """Model files: safetensors, with a versioned JSON card in the header. Nothing is unpickled."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,6 +49,13 @@ class Model(torch.nn.Module):
     def save(self, path: PathLike) -> Path:
         """Write the file, whole or not at all."""
         return write_model(path, self.kind, self.card, self.state_dict())
+
+    def fingerprint(self) -> str:
+        """A short hash of the weights, by which attempts name the model that made them."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.state_dict().items()):
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()[:12]
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

@@ -17,6 +17,7 @@ from typing import Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
@@ -28,9 +29,10 @@ from recoup.model.errors import ModelError
 from recoup.model.settings import Settings
 from recoup.model.stream import Floats
 
-Steer = Callable[[Tensor, float], Tensor]
-"""Moves an estimate of the clean chunks, in the actions' units, given the level of noise."""
+Steer = Callable[[Tensor], Tensor]
+"""Moves an estimate of the clean chunks, in the actions' units."""
 
+_STEER_EVERY = 4  # Steps, counted back from the last. An early shift picks a mode, then fades.
 _FREQUENCIES = 8
 
 
@@ -99,12 +101,12 @@ class ChunkPolicy(Model):
         signal, spread, kept = (part.tolist() for part in self._mixture(levels))
         context = self.from_state(self.states(states)) + self._encode(levels[:-1])[:, None]
         mixed = noise
-        for step, level in enumerate(levels[:-1].tolist()):
+        for step in range(len(context)):
             velocity = self._velocity(context[step], mixed)
             clean = (kept[step] * mixed).sub_(velocity, alpha=spread[step]).clamp_(-1, 1)
-            if steer is not None:
+            if steer is not None and (len(context) - 1 - step) % _STEER_EVERY == 0:
                 estimate = self.actions.undo(clean)
-                clean = clean.addcdiv(steer(estimate, level) - estimate, self.actions.spread)
+                clean = clean.addcdiv(steer(estimate) - estimate, self.actions.spread)
             left = spread[step + 1] / spread[step]
             mixed = (left * mixed).add_(clean, alpha=signal[step + 1] - left * signal[step])
         return self.actions.undo(mixed)
@@ -139,7 +141,7 @@ class ChunkPolicy(Model):
         return hidden.view(mixed.shape)
 
 
-def state_tensor(observations: Floats, columns: Columns, device: torch.device) -> Tensor:
+def state_tensor(observations: ArrayLike, columns: Columns, device: torch.device) -> Tensor:
     """A batch of observations for a model with these columns."""
     states = torch.tensor(np.asarray(observations), dtype=torch.float32, device=device)
     if states.ndim != 2 or states.shape[1] != len(columns.state):

@@ -65,12 +65,16 @@ class Rollout:
                 grippers=spaces.grippers,
             ),
         }
-        noise = {"exploration_noise": self.noise} if self.noise else {}
+        known: dict[str, JsonValue] = {"scene": self.scene}
+        if np.isfinite([spaces.low, spaces.high]).all():
+            known["action_limits"] = [list(spaces.low), list(spaces.high)]
+        if self.noise:
+            known["exploration_noise"] = self.noise
         return Episode(
             source=Source("simulator", f"{self.task.name}/{self.scene}", "simulator"),
             streams=streams,
             task=self.task.name,
-            metadata={"scene": self.scene, **noise, **(metadata or {})},
+            metadata={**known, **(metadata or {})},
             labels=(self.label,),
         )
 

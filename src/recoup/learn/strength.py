@@ -1,0 +1,98 @@
+"""Chooses how hard to steer, on validation scenes and with no steering as a candidate."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from recoup.learn.files import Model
+from recoup.learn.guidance import Guide, steered
+from recoup.learn.value import Calibration, Tried, ValueModel
+from recoup.model.errors import ModelError, UsageError
+from recoup.model.policy import Policy
+from recoup.runtime.executor import Executor
+from recoup.sim.rollout import roll_out
+from recoup.sim.tasks import Task, open_task, split_of
+
+STRENGTHS = (0.05, 0.1, 0.2)
+
+
+def choose_strength(
+    task: str | Task,
+    policy: Policy,
+    value: ValueModel,
+    scenes: Iterable[int],
+    *,
+    strengths: Iterable[float] = STRENGTHS,
+    best_of: int | None = None,
+    executor: Executor | None = None,
+) -> Calibration:
+    """Try 0 and each strength on the same scenes, and note the choice in `value`'s card."""
+    task, numbers = open_task(task), list(scenes)
+    value.card.columns.require(task.spaces.observation, task.spaces.action, f"'{task.name}'")
+    if any(split_of(scene) == "test" for scene in numbers):
+        raise UsageError("Test scenes are never used for choosing.", "Use validation scenes.")
+    actors = {
+        strength: steered(policy, Guide(value, strength, task.name), best_of=best_of)
+        for strength in sorted({0.0, *strengths})
+    }
+    outcomes = {
+        strength: [r.succeeded for r in roll_out(task, actor, numbers, executor=executor)]
+        for strength, actor in actors.items()
+    }
+    strength, tried = best_strength(outcomes)
+    chosen = Calibration(
+        task=task.name,
+        policy=_identity(policy),
+        method="gradient" if best_of is None else "best-of-n",
+        strength=strength,
+        tried=tried,
+    )
+    others = (c for c in value.card.calibrations if not _same_use(c, task.name, policy, best_of))
+    value.card = value.card.model_copy(update={"calibrations": (*others, chosen)})
+    return chosen
+
+
+def best_strength(outcomes: Mapping[float, Sequence[bool]]) -> tuple[float, tuple[Tried, ...]]:
+    """The choice from each strength's successes on the same scenes, in a simulator or not.
+
+    It is the most successful of those that beat 0 by over a standard error; ties go to the weaker.
+    """
+    base = outcomes.get(0)
+    if base is None or not len(base) or any(len(own) != len(base) for own in outcomes.values()):
+        raise UsageError(
+            "Strengths are compared with 0, scene by scene.",
+            "Give the same scenes, at least one, for 0 and for each other strength.",
+        )
+    tried = tuple(
+        Tried(
+            strength=strength,
+            successes=sum(map(bool, own)),
+            episodes=len(own),
+            fixed=sum(bool(now and not before) for before, now in zip(base, own, strict=True)),
+            broken=sum(bool(before and not now) for before, now in zip(base, own, strict=True)),
+        )
+        for strength, own in sorted(outcomes.items())
+    )
+    clear = [t for t in tried if t.fixed - t.broken > math.sqrt(t.fixed + t.broken)]
+    return max(clear, key=lambda t: t.successes).strength if clear else 0.0, tried
+
+
+def chosen_strength(
+    value: ValueModel, task: str, policy: Policy, *, best_of: int | None = None
+) -> float:
+    """The strength that was chosen for this task, policy and method."""
+    for calibration in value.card.calibrations:
+        if _same_use(calibration, task, policy, best_of):
+            return calibration.strength
+    raise ModelError(
+        f"No strength has been chosen for this policy and method on '{task}'.",
+        "Run `recoup train strength`, or give --strength.",
+    )
+
+
+def _same_use(calibration: Calibration, task: str, policy: Policy, best_of: int | None) -> bool:
+    same_method = (calibration.method == "gradient") == (best_of is None)
+    return same_method and (calibration.task, calibration.policy) == (task, _identity(policy))
+
+
+def _identity(policy: Policy) -> str:
+    return policy.fingerprint() if isinstance(policy, Model) else type(policy).__name__
