@@ -32,6 +32,8 @@ def ls(store, options):
         ("--dataset base --verdict fail", [2]),
         ("--where operator=ana,ben", [0, 1]),
         ("--where operator!=ana", [1, 2, 3]),
+        ("--where operator=", [2, 3]),
+        ("--where mode!=", [1]),
         ("--where mode!=drop", [0, 2, 3]),
         ("--where objects=cup --where mass_g>=80", [2]),
         ("--where mass_g=80.0", [2]),

@@ -176,7 +176,9 @@ def _condition(text: str) -> dict[str, Any]:
     values = list(dict.fromkeys([value, *(word.strip() for word in value.split(","))]))
     whole = [found[1] for text in values if (found := re.fullmatch(r"(-?[0-9]+)\.0+", text))]
     same: dict[str, Any] = {"metadata": {key: values + whole}}
-    if key in ("steps", "duration_s", "onset_s"):
+    if not value:
+        same = {"lacks": key}
+    elif key in ("steps", "duration_s", "onset_s"):
         same = {"measures": {key: {"min": value, "max": value}}}
     elif key in Filter.model_fields and key not in ("metadata", "measures", "also", "exclude"):
         single = Filter.model_fields[key].default is None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from recoup.curate.reclaim import plan_reclaim
 from recoup.model.errors import UsageError, suggest
@@ -50,6 +50,7 @@ class Holding(BaseModel):
     bytes: int
     bytes_in_place: int
     owed: dict[str, list[str]]
+    ids: tuple[str, ...] = Field(default=(), exclude=True)
 
 
 class Retention(BaseModel):
@@ -110,7 +111,7 @@ def category(record: Record) -> Category:
 
 def retention(store: Store, where: Filter | None = None) -> Retention:
     """Attempts, bytes and the labelling still owed, per category."""
-    members: dict[Category, list[tuple[bool, float]]] = defaultdict(list)
+    members: dict[Category, list[tuple[str, bool, float]]] = defaultdict(list)
     owed: dict[Category, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     weights: dict[str, dict[Category | None, float]] = defaultdict(lambda: defaultdict(float))
     to_train = Counter[str]()
@@ -121,7 +122,7 @@ def retention(store: Store, where: Filter | None = None) -> Retention:
             weights[record.parent or record.id][kind] += max(record.duration_s, _LEAST_WEIGHT_S)
             if kind is None:
                 continue
-            members[kind].append((record.retention is not None, record.duration_s))
+            members[kind].append((record.id, record.retention is not None, record.duration_s))
             for lacking in _owed(record, kind):
                 owed[kind][lacking].append(record.id)
             if kind is Category.EVALUATION_NEGATIVE:
@@ -131,11 +132,12 @@ def retention(store: Store, where: Filter | None = None) -> Retention:
         Holding(
             category=kind,
             attempts=len(members[kind]),
-            decided=sum(decided for decided, _ in members[kind]),
-            duration_s=round(sum(seconds for _, seconds in members[kind]), 3),
+            decided=sum(decided for _, decided, _ in members[kind]),
+            duration_s=round(sum(seconds for *_, seconds in members[kind]), 3),
             bytes=round(sizes[kind, False]),
             bytes_in_place=round(sizes[kind, True]),
             owed=owed[kind],
+            ids=tuple(id for id, *_ in members[kind]),
         )
         for kind in Category
     )

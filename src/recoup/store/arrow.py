@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from recoup.store.database import among
 from recoup.store.queries import COLUMNS, Condition, names_of
 from recoup.store.schema import attempts, facets
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+_FEW = 2_000
 
 Keys = bool | Sequence[str]
+Found = tuple[pa.Array, pa.Array]
 
 
 def make_table(
@@ -27,24 +32,47 @@ def make_table(
     plain = [name for name in columns if name in COLUMNS]
     chosen = [sa.type_coerce(COLUMNS[name], sa.types.NullType()) for name in plain]
     query = sa.select(attempts.c.seq, *chosen).where(where).order_by(attempts.c.seq)
-    seqs, *values = list(zip(*connection.execute(query), strict=True)) or [()] * (len(plain) + 1)
+    seqs, *values = _columns(connection, query)
     arrays = {name: _array(name, column) for name, column in zip(plain, values, strict=True)}
     for name in ("routes", "findings"):
         if name in columns:
             listed: dict[int, list[str]] = defaultdict(list)
-            for seq, item in connection.execute(_facet(name[:-1], where, facets.c.name).distinct()):
+            for seq, item in connection.execute(_facet(name[:-1], seqs, facets.c.name).distinct()):
                 listed[seq].append(item)
             arrays[name] = pa.array([sorted(listed[s]) for s in seqs], pa.list_(pa.string()))
-    for kind, keys, value in (("metadata", metadata, "text"), ("measure", measures, "number")):
+    wanted = pa.array(seqs, pa.int64())
+    for kind, keys, read in (("metadata", metadata, _texts), ("measure", measures, _numbers)):
         for key in _keys(connection, kind, keys):
-            query = _facet(kind, where, facets.c[value]).where(facets.c.name == key)
-            found: dict[int, Any] = dict(connection.execute(query).all())  # type: ignore[arg-type]
+            owners, found = read(connection, seqs, key)
+            column = found.take(pc.index_in(wanted, owners))
             name = f"{kind}.{key}" if key in (*COLUMNS, "routes", "findings", *arrays) else key
-            if found or keys is not True:
-                arrays[name] = pa.array(
-                    map(found.get, seqs), pa.string() if value == "text" else pa.float64()
-                )
+            if keys is not True or column.null_count < len(column):
+                arrays[name] = column
     return pa.table(arrays)
+
+
+def _columns(connection: Connection, query: sa.Select[Any]) -> list[Sequence[Any]]:
+    """A query's values by column. The driver's own rows take half the time of SQLAlchemy's."""
+    with connection.execute(query) as result:
+        rows = result.cursor.fetchall()
+    return [list(map(itemgetter(n), rows)) for n in range(len(query.selected_columns))]
+
+
+def _texts(connection: Connection, seqs: Sequence[int], key: str) -> Found:
+    """Who has a metadata key, and their values. Most values are shared, so each is read once."""
+    listed = sa.func.aggregate_strings(sa.cast(facets.c.seq, sa.Text), ",")
+    query = _facet("metadata", seqs, facets.c.text).where(facets.c.name == key)
+    query = query.with_only_columns(listed, facets.c.text).group_by(facets.c.text)
+    groups, texts = (pa.array(column, pa.string()) for column in _columns(connection, query))
+    owners = pc.split_pattern(groups, ",")
+    return owners.flatten().cast(pa.int64()), texts.take(pc.list_parent_indices(owners))
+
+
+def _numbers(connection: Connection, seqs: Sequence[int], key: str) -> Found:
+    """Who has a measure, and their values."""
+    query = _facet("measure", seqs, facets.c.number).where(facets.c.name == key)
+    owners, numbers = _columns(connection, query)
+    return pa.array(owners, pa.int64()), pa.array(numbers, pa.float64())
 
 
 def _array(name: str, values: Sequence[Any]) -> pa.Array:
@@ -53,10 +81,12 @@ def _array(name: str, values: Sequence[Any]) -> pa.Array:
     return pa.array(values, _TYPES[kind])
 
 
-def _facet(kind: str, where: Condition, value: sa.ColumnElement[Any]) -> sa.Select[Any]:
-    wanted = facets.c.seq + 0  # keeps the planner on the index by value, not one probe per attempt
-    among = sa.select(attempts.c.seq).where(where).correlate(None)
-    return sa.select(facets.c.seq, value).where(facets.c.kind == kind, wanted.in_(among))
+def _facet(kind: str, seqs: Sequence[int], value: sa.ColumnElement[Any]) -> sa.Select[Any]:
+    """The facets of these attempts, and perhaps of others that lie between them."""
+    query = sa.select(facets.c.seq, value)
+    if len(seqs) <= _FEW:  # Probe each attempt; `kind || ''` keeps the planner off the other index.
+        return query.where(among(facets.c.seq, seqs), facets.c.kind.concat("") == kind)
+    return query.where(facets.c.kind == kind, (facets.c.seq + 0).between(seqs[0], seqs[-1]))
 
 
 def _keys(connection: Connection, kind: str, keys: Keys) -> Sequence[str]:

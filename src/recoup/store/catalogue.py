@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from recoup.formats.base import Entry
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 Reference = str | int | Record
 """An attempt: its record, its id or the start of it, or its episode number or key."""
+
+_NO_CONTRACT = Contract()
 
 
 class DatasetInfo(NamedTuple):
@@ -85,7 +88,7 @@ class Catalogue:
         query = sa.select(attempts.c.id).where(queries.selected(where))
         query = query.order_by(*queries.ordering(order)).limit(limit).offset(offset or None)
         with self.reading() as connection:
-            return list(connection.scalars(query))
+            return list(connection.scalars(query).all())
 
     def records(
         self,
@@ -104,7 +107,7 @@ class Catalogue:
 
     def by_id(self, ids: Iterable[str]) -> Iterator[Record]:
         """The records with exactly these ids, in this order."""
-        return (Record.model_validate(json.loads(text)) for text in self.json_by_id(ids))
+        return map(_parsed, self.json_by_id(ids))
 
     def json_by_id(self, ids: Iterable[str]) -> Iterator[str]:
         """The same records as JSON text, without the cost of parsing it."""
@@ -234,7 +237,7 @@ class Catalogue:
         """The contract that a record was gated under, or the one with this digest."""
         digest = of if isinstance(of, str) else of.contract and of.contract.digest
         if not digest:
-            return Contract()
+            return _NO_CONTRACT
         if digest not in self._contracts:
             with self.reading() as connection:
                 payload = read_once(connection, Kind.CONTRACT, digest)
@@ -301,6 +304,13 @@ class Catalogue:
                 _entry(record, held[record.parent or record.id], contract, shelves)
                 for record, contract in zip(records, contracts, strict=True)
             ]
+
+
+def _parsed(text: str) -> Record:
+    try:
+        return Record.model_validate_json(text)
+    except ValidationError:  # the quick parser refuses names that are not valid Unicode
+        return Record.model_validate(json.loads(text))
 
 
 def _entry(record: Record, whole: History, contract: Contract, shelves: Shelves) -> Entry:

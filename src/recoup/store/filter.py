@@ -32,6 +32,7 @@ class Filter(Settings):
     numeric metadata value, `steps`, `duration_s` or `onset_s`; an attempt without that number does
     not match. `since` and `until` are half-open, and compare `recorded_at`, or else the time at
     which the attempt was added. Every filter in `also` must match too, and none in `exclude` may.
+    `lacks` names columns or metadata keys, one of which must have no value.
     """
 
     id: tuple[str, ...] = ()
@@ -66,6 +67,7 @@ class Filter(Settings):
     derived: bool | None = None
     reclaimed: bool | None = None
     metadata: dict[str, tuple[str | bool | int | float, ...]] = Field(default_factory=dict)
+    lacks: tuple[str, ...] = ()
     measures: dict[str, Range] = Field(default_factory=dict)
     since: str | None = None
     until: str | None = None
@@ -131,6 +133,8 @@ class Filter(Settings):
         ((name, value),) = self._stated().items()
         if name == "exclude":
             return f"not ({value[0]})"
+        if name == "lacks":
+            return " or ".join(f"no {key}" for key in value)
         if isinstance(value, dict):
             ((name, value),) = value.items()
         if isinstance(value, bool):

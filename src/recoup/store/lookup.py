@@ -50,7 +50,7 @@ def unknown_names(connection: Connection, where: Filter, keys: Iterable[str] = (
     said, keys = [], [key for key in keys if key not in GROUPS]
     for clause in where.clauses():
         said += [text for other in clause.exclude for text in unknown_names(connection, other)]
-        keys += [key for key in clause.metadata if key not in COLUMNS]
+        keys += [key for key in (*clause.metadata, *clause.lacks) if key not in COLUMNS]
         keys += [name for name in clause.measures if name not in NUMBERS]
         for dataset in clause.dataset:
             try:

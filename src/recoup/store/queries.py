@@ -146,6 +146,8 @@ def _on_facets(where: Filter) -> Iterator[Condition]:
             ["metadata", "item"], facets.c.name == storable(key), among(facets.c.text, texts)
         )
         yield same | among(sa.cast(COLUMNS[key], sa.Text), texts) if key in COLUMNS else same
+    if where.lacks:
+        yield sa.or_(*map(_lacking, where.lacks))
     for name, bounds in where.measures.items():
         if name in NUMBERS:
             yield _within(attempts.c[name], bounds)
@@ -156,6 +158,12 @@ def _on_facets(where: Filter) -> Iterator[Condition]:
 
 def _has(kinds: Sequence[str], *conditions: Condition) -> Condition:
     return attempts.c.seq.in_(sa.select(facets.c.seq).where(facets.c.kind.in_(kinds), *conditions))
+
+
+def _lacking(key: str) -> Condition:
+    if key in COLUMNS:
+        return sa.func.coalesce(sa.cast(COLUMNS[key], sa.Text), "") == ""
+    return ~_has(["metadata"], facets.c.name == storable(key))
 
 
 def _code(pattern: str) -> Condition:

@@ -173,6 +173,7 @@ def test_real_data_comes_back_once_its_source_is_gone(
         store, source, video="off", workers=1, episodes="0-2" if "zarr" in path else None
     )
     assert (store.count(), report.summary.steps) == (episodes, steps)
+    assert "rlds" not in path or store.datasets()[0].name == "bridge_dataset/1.0.0"
     (tmp_path / "source").rename(tmp_path / "elsewhere")
 
     for record in store.records()[:: episodes // 3 + 1]:

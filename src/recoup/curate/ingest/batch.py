@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -221,8 +222,10 @@ def _calls_incomplete(result: EpisodeResult) -> bool:
 
 
 def _dataset_name(path: str) -> str:
-    """The folder's name, or for a snapshot in a Hugging Face cache, the dataset's id."""
+    """The folder's name; the id of a cached Hugging Face dataset; `name/1.0.0` for a version."""
     for folder in Path(path).parents:
         if folder.name.startswith("datasets--"):
             return folder.name.removeprefix("datasets--").replace("--", "/")
+    if re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", Path(path).name):
+        return f"{Path(path).parent.name}/{Path(path).name}"
     return Path(path).name or path
