@@ -50,6 +50,7 @@ def test_whatever_cut_of_reordered_frames_is_copied_shows_the_same_pictures(tmp_
 def test_tags_that_are_not_utf8_do_not_hide_the_pictures(tmp_path):
     path = tmp_path / "v.mp4"
     write_video(path, pictures(frames=3), fps=30)
-    assert b"VideoHandler" in (data := path.read_bytes())
+    data = path.read_bytes()
+    assert b"VideoHandler" in data
     path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert len(list(VideoFile(path).rgb())) == 3

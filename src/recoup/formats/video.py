@@ -56,8 +56,9 @@ class VideoIndex:
 
 def open_video(path: Path) -> av.container.InputContainer:
     """The container of a plain video file that has a video stream."""
+    container: av.container.InputContainer
     try:
-        container = av.open(f"file:{path}", options=_PLAIN_FILES_ONLY, **_ANY_TAGS)
+        container = av.open(f"file:{path}", "r", options=_PLAIN_FILES_ONLY, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise FrameError(f"{path.name} cannot be opened: {error.strerror}.", _RESTORE) from None
     if not container.streams.video or container.streams.video[0].codec_context is None:
