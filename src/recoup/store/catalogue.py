@@ -229,7 +229,7 @@ class Catalogue:
         if attempt is not None:
             query = query.filter_by(attempt=self.find(attempt))
         with self.reading() as connection:
-            for holder, id in connection.execute(query):
+            for holder, id in connection.execute(query).all():
                 held.setdefault(holder, []).append(id)
         return held
 

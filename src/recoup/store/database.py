@@ -146,7 +146,8 @@ def _patiently(connection: sqlite3.Connection, statement: str) -> None:
 def setting(connection: Connection, name: str) -> str | None:
     """One of the store's own settings."""
     table = schema.settings
-    return connection.scalar(sa.select(table.c.value).where(table.c.name == name))
+    value: str | None = connection.scalar(sa.select(table.c.value).where(table.c.name == name))
+    return value
 
 
 def put_setting(connection: Connection, name: str, value: str) -> None:

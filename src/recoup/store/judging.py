@@ -69,7 +69,7 @@ def make_record(history: History, whole: History, contract: Contract) -> Record:
     overrules = tuple((whole.overrules | history.overrules).values())
     judged = _still_shared(judge(result, contract, labels=labels, overrules=overrules), contract)
     gating, place = whole.gating, whole.place
-    fields = {
+    fields: dict[str, Any] = {
         "dataset": place.dataset if place else "",
         "status": _status(history, whole),
         "added_at": history.first.time,

@@ -82,7 +82,8 @@ def _episode(connection: Connection, name: str, dataset: str | None) -> str | No
         is_part = (attempts.c.parent == parent) & attempts.c.key.endswith(
             f"#{part}", autoescape=True
         )
-        return connection.scalar(sa.select(attempts.c.id).where(is_part))
+        id: str | None = connection.scalar(sa.select(attempts.c.id).where(is_part))
+        return id
     if len({row.id for row in holders}) > 1:
         names = [row.dataset for row in holders]
         shown = names if len(set(names)) == len(names) else [row.path for row in holders]

@@ -25,7 +25,8 @@ class SourceFiles:
     """Notes each file's state before the gates read it, so that a later change is noticed."""
 
     def __init__(self, datasets: Sequence[Dataset], opened_ns: int) -> None:
-        listed = {file for d in datasets for part in (d, *d.entries) for file in part.files}
+        listed = {file for dataset in datasets for file in dataset.files}
+        listed.update(file for d in datasets for entry in d.entries for file in entry.files)
         self._stats = {file: found for file in listed if (found := _stat(file))}
         now_ns = time.time_ns()
         self._changed = {f for f, s in self._stats.items() if opened_ns < s.st_ctime_ns <= now_ns}
