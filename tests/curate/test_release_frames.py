@@ -156,6 +156,11 @@ def test_a_shift_that_does_not_take_out_the_lag_rescues_nothing(tmp_path):
     )
     store = ingested(tmp_path, source)
     assert taken(planned(store, "transform.lag.actions = -0.2")) == [0, 2, 3]
+    blind = planned(store, "transform.lag.cameras = 'measured'").manifest.notes
+    assert blind == (
+        "No stream is shifted for lag.",
+        "No camera lag could be measured in 3 attempts.",
+    )
     assert taken(planned(store, "transform.lag.actions = 0.2")) == [0, 1, 2, 3]
     assert taken(planned(store, "select.measures.sync_residual_ms = { below = 20 }")) == [0, 2, 3]
 

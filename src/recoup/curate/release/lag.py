@@ -1,11 +1,12 @@
 """How far each stream is moved to take out a lag, and which findings that puts right."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from recoup.checking.judge import standing
 from recoup.checking.result import EpisodeResult, Overrule
-from recoup.curate.recipe.matching import names_stream
+from recoup.curate.recipe.matching import names_stream, numbers
 from recoup.curate.recipe.model import Lag
+from recoup.curate.release.candidate import Candidate, attempts
 from recoup.model.vocabulary import Role
 
 _ACTION, _CAMERA, _CLOCK = "sync.action", "sync.camera", "sync.clock"
@@ -52,6 +53,23 @@ def repaired(result: EpisodeResult, shifts_s: Mapping[str, float]) -> list[Overr
         if taken_s and any(s and abs(s - taken_s) <= _period_s(result, name) for s in lags_s):
             found.append(Overrule(code=finding.code, stream=name, author="recipe", reason="moved"))
     return found
+
+
+def notes(lag: Lag, selected: Sequence[Candidate]) -> list[str]:
+    """What was corrected, and where a lag that the recipe asks about could not be measured."""
+    largest_s = [max(map(abs, c.shifts_s.values())) for c in selected if c.shifts_s]
+    said = [
+        f"Lag is corrected in {attempts(len(largest_s))}, by up to {max(largest_s) * 1e3:.0f} ms."
+        if largest_s
+        else "No stream is shifted for lag."
+    ]
+    for asked, kind in ((lag.cameras, "camera"), (lag.actions, "action")):
+        measure = f"{kind}_lag_s"
+        if isinstance(asked, str) and (
+            blind := sum(not numbers(c.result, measure) for c in selected)
+        ):
+            said.append(f"No {kind} lag could be measured in {attempts(blind)}.")
+    return said
 
 
 def _lag_s(

@@ -7,7 +7,7 @@ from typing import Any
 
 from recoup.curate.recipe.matching import dataset_name
 from recoup.curate.recipe.model import SPLITS, Recipe
-from recoup.curate.release import selection
+from recoup.curate.release import lag, selection
 from recoup.curate.release.balance import reweight
 from recoup.curate.release.candidate import (
     Candidate,
@@ -108,13 +108,7 @@ def _notes(
     if assumed := sources[LabelSource.ASSUMED]:
         notes.append(f"The outcome of {attempts(assumed)} is assumed, not observed.")
     if recipe.transform.lag:
-        shifts = [abs(s) for candidate in selected for s in candidate.shifts_s.values()]
-        shifted = sum(bool(candidate.shifts_s) for candidate in selected)
-        notes.append(
-            f"Lag is corrected in {attempts(shifted)}, by up to {max(shifts) * 1e3:.0f} ms."
-            if shifts
-            else "There is no such lag of half a sample or more, so no stream is shifted."
-        )
+        notes += lag.notes(recipe.transform.lag, selected)
     demands = ((c.result.id, c.title, c.result.metadata, c.contract.rights) for c in selected)
     unmet = unmet_rights(recipe.export, demands)
     return notes + [f"Export will be blocked. {problem.message}" for problem in unmet]
