@@ -23,12 +23,15 @@ import numpy as np
 from scipy.ndimage import zoom
 
 import recoup
+from recoup.gates.catalogue import EPISODE_GATES
 
 RATE_HZ, FPS, CAMERAS = 100, 30, ("top", "wrist")
 CONTRACT = recoup.Contract.model_validate(
     {
         "streams": {name: {"rate_hz": RATE_HZ} for name in ("state", "action")}
-        | {name: {"rate_hz": FPS, "role": "camera"} for name in CAMERAS}
+        | {name: {"rate_hz": FPS, "role": "camera"} for name in CAMERAS},
+        # The gates run after the attempt and are not measured; every frame is decoded all the same.
+        "gates": {gate.name: {"enabled": False} for gate in EPISODE_GATES if gate.needs_video},
     }
 )
 TARGET_P99_MS, TARGET_GROWTH_MB, TARGET_LOST_S = 1.0, 10.0, 1.0

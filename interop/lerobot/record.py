@@ -110,7 +110,7 @@ with recoup.Store.open("store") as store:
             print("Overruled:", finding.message)
             store.overrule(record, finding.code, reason="The machine was busy.")
 
-commanded, executed = (start.streams[name] for name in ("action", "action.executed"))
+commanded, executed = (start.streams[name] for name in ("action", "executed_action"))
 assert commanded.names == tuple(robot.action_features)
 assert np.abs(commanded.values[0]).max() > 15 == np.abs(executed.values[0]).max(), "not clipped"
 assert np.array_equal(start.streams["observation.state"].values[1], executed.values[0])

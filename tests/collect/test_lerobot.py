@@ -42,7 +42,7 @@ def test_a_teleoperator_corrects_a_policy_and_gives_the_outcome(tmp_path):
         record, streams = attempt.result(), rec.store.episode(attempt.id).streams
     by_policy, by_hand = [[0.1, 0.2]], [[0.5, 2.0]]
     assert streams["action"].values.tolist() == by_policy * 3 + by_hand * 3 + by_policy * 2
-    assert np.array_equal(streams["action.executed"].values, streams["action"].values.clip(max=1))
+    assert np.array_equal(streams["executed_action"].values, streams["action"].values.clip(max=1))
     assert (streams["action"].names, streams["action"].quantity) == (("a.pos", "b.pos"), "position")
     assert len(streams["observation.images.front"]) == len(streams["observation.state"]) == 9
     assert (record.outcome, record.reviewed) == ("success_with_correction", True)

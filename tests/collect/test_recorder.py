@@ -61,7 +61,7 @@ def test_streams_at_several_rates_come_back_with_their_clocks(tmp_path):
     assert (state.names, state.clock.kind, state.clock.rate_hz) == (("a", "b", "c"), "measured", 50)
     assert (force.names, force.role, len(force)) == (("fx", "fy"), "force", 30)
     assert episode.reference.name == "action"
-    executed = episode.streams["action.executed"].values
+    executed = episode.streams["executed_action"].values
     assert np.array_equal(executed, 0.5 * episode.streams["action"].values)
     frames = list(episode.streams["top"].frames.rgb())
     assert [int(frame[24].sum(axis=1).argmax()) - 2 * i for i, frame in enumerate(frames[:28])] == (

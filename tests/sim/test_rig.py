@@ -52,7 +52,7 @@ def test_the_simulator_gives_the_outcome_and_a_retry_restores_the_start(tmp_path
 def test_each_rig_fault_is_seen_live_and_by_the_gates(tmp_path, quiet, faults, code, check):
     rig = recoup.SimulatedRig(cameras=["scene"], size=(48, 64))
     with rig.recorder(tmp_path / "store", **quiet) as rec:
-        attempt = rig.record(rec, "careful", scene=1, faults=recoup.RigFaults(**faults))
+        attempt = rig.record(rec, "novice", scene=1, faults=recoup.RigFaults(**faults))
     assert code in failures(attempt.result())
     assert (attempt.result().defect, attempt.result().negative) == (True, False)
     assert check in {alert.check for alert in attempt.alerts}
@@ -174,7 +174,7 @@ def test_under_the_console_it_acts_out_only_a_simulated_campaigns_slots(tmp_path
     )
 
     def operate():
-        console = recoup.Console(store)
+        console = recoup.Console(store, "simulator")
         try:
             for verb, phase in [("start", "idle"), ("failure", "awaiting_outcome")]:
                 until(console, lambda state, phase=phase: state.phase == phase)

@@ -38,7 +38,7 @@ def simulate(
     campaign: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --console, collect for this campaign.")
     ] = None,
-    rig: Annotated[str, typer.Option(metavar="NAME", help="The rig's name.")] = "rig",
+    rig: Annotated[str, typer.Option(metavar="NAME", help="The rig's name.")] = "simulator",
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,
 ) -> None:

@@ -66,7 +66,7 @@ class LeRobotRig:
                 int(calibration.stat().st_mtime), UTC
             )
         metadata |= options.pop("metadata", None) or {}
-        own = {} if options.get("campaign") else {"contract": self.contract()}
+        own: dict[str, Any] = {} if options.get("campaign") else {"contract": self.contract()}
         return Recorder(store, metadata=metadata, **own | options)
 
     def observe(self, take: Take) -> Observation:

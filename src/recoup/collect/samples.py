@@ -18,7 +18,8 @@ from recoup.model.limits import MAX_FRAME_PIXELS, within_limit
 from recoup.model.stream import NS, Floats
 from recoup.model.vocabulary import Role
 
-ACTION, EXECUTED = "action", "action.executed"
+# LeRobot would train on any exported stream whose name begins with "action".
+ACTION, EXECUTED = "action", "executed_action"
 MAX_COLUMNS = 10_000
 
 _SMALLEST_SIDE = 16

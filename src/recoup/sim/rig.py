@@ -98,6 +98,7 @@ class SimulatedRig:
         if options.get("campaign"):
             own, metadata = {}, {"calibrated_at": self._calibrated_at}
         metadata |= options.pop("metadata", None) or {}
+        own["rig"] = "simulator"  # so that its preflight never stands for a real rig's
         return Recorder(store, clock=self.clock, metadata=metadata, **own | options)
 
     def record(
@@ -120,8 +121,15 @@ class SimulatedRig:
             options.setdefault("operator", driver if isinstance(driver, str) else driver.name)
         with recorder.attempt(**options) as attempt:
             scene = self._scene(recorder, attempt) if scene is None else scene
-            staged = {"task": task, "scene": scene, "faults": faults, "helper": helper}
-            self.run(attempt, driver, cancel_at=cancel_at, **staged)
+            self.run(
+                attempt,
+                driver,
+                task=task,
+                scene=scene,
+                faults=faults,
+                helper=helper,
+                cancel_at=cancel_at,
+            )
         return attempt
 
     def run(
@@ -272,7 +280,7 @@ def _stream(camera: str) -> str:
 def _control(driver: Driver, task: Task, rng: np.random.Generator) -> Control:
     if driver == RANDOM:
         low, high = np.clip([task.spaces.low, task.spaces.high], -1e3, 1e3)
-        return lambda _: rng.uniform(low, high)
+        return lambda _: rng.uniform(low, high, size=len(low))
     return driver if callable(driver) else operator_named(driver).begin(task, rng)
 
 

@@ -23,7 +23,7 @@ def simulate(
     faults: Iterable[str] = (),
     pace: float = 0.0,
     campaign: str | None = None,
-    rig: str = "rig",
+    rig: str = "simulator",
 ) -> list[Record]:
     """Record some attempts, or with None serve the console until it quits, and return them."""
     if campaign and attempts is not None:

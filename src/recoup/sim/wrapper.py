@@ -67,7 +67,8 @@ class RecordAttempts(gymnasium.Wrapper[Any, Any, Any, Any]):
         name = self.env.spec.id if self.env.spec else None
         asked["metadata"] = {"environment": name, "seed": seed, **asked.get("metadata", {})}
         numbers = {k: v for k, v in _streams(observation) if np.size(v) <= 256}
-        self.attempt = self.recorder.attempt(**{"reset_proof": numbers or None} | asked)
+        asked.setdefault("reset_proof", numbers or None)
+        self.attempt = self.recorder.attempt(**asked)
         self._succeeded = None
         self._observe(self.attempt, observation)
         return observation, info

@@ -89,7 +89,7 @@ class RecordedFrames(DecodedFrames):
         for number, data in enumerate(self._read(range(first, wanted.stop)), first):
             # A packet of its own memory, since decoders read a little past the end.
             packet = av.Packet(len(data))
-            packet.update(data)
+            packet.update(bytes(data))
             frame = codec.decode(packet)[0]
             if number >= wanted.start:
                 yield frame

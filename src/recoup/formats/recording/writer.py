@@ -51,7 +51,7 @@ class RecordingWriter:
 
     def flush(self) -> None:
         """Hand everything to the system, where it outlives this process."""
-        self._mcap.flush()
+        self._mcap.flush()  # type: ignore[no-untyped-call]
 
     def sync(self) -> None:
         """Make what was flushed survive a power cut. Any thread may call this."""
