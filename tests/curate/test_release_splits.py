@@ -75,6 +75,15 @@ def test_retries_and_near_duplicates_stay_on_one_side(tmp_path):
     assert apart
 
 
+def test_a_near_copy_from_another_ingest_leaks_once_they_are_gated_together(tmp_path):
+    fill_store(tmp_path, ["success"] * 2).close()
+    edit = copying(1, 0, noise=2e-4)
+    with fill_store(tmp_path, ["success"], name="later", seed=1, edit=edit) as store:
+        run("regate", "--together", "--workers", 1, "--store", store.path)
+        plan = planned(store, "split.assign = { train.dataset = 'base', test.dataset = 'later' }")
+    assert "base:1 in train and later:0 in test" in plan.problems[0].message
+
+
 def test_an_attempt_without_its_group_blocks_until_the_recipe_decides(tmp_path):
     with fill_store(tmp_path, [*sessions(1), "success"]) as store:
         assert [p.code for p in planned(store, BY_SESSION).problems] == ["split.ungrouped"]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from recoup.curate.release.candidate import Candidate
@@ -111,11 +110,8 @@ def holdouts(catalogue: Catalogue) -> list[Holdout]:
 
 def candidates(catalogue: Catalogue) -> list[Candidate]:
     """Every attempt, oldest first."""
-    contract = cache(catalogue.contract)
     return [
-        Candidate(
-            r, contract(r.contract.digest if r.contract else ""), r.revision, _lacks(r), r.parent
-        )
+        Candidate(r, catalogue.contract(r), r.revision, _lacks(r), r.parent)
         for r in catalogue.iter_records()
     ]
 
