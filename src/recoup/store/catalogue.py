@@ -157,7 +157,7 @@ class Catalogue:
     def datasets(self) -> list[DatasetInfo]:
         """The datasets, each with the number of attempts that were last seen in it."""
         counts = self.counts(["dataset", "path", "format"])
-        return sorted(DatasetInfo(*key, count) for key, count in counts.items() if key[1])
+        return sorted(DatasetInfo._make((*key, n)) for key, n in counts.items() if key[1])
 
     def find(self, attempt: Reference, dataset: str | None = None) -> str:
         """An attempt's id. An episode number that several datasets have needs `dataset`."""

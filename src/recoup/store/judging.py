@@ -83,8 +83,9 @@ def make_record(history: History, whole: History, contract: Contract) -> Record:
         "parent": history.parent,
         "span_s": history.declared and tuple(history.declared["span_s"]),
     }
-    unrecorded = {} if gating else _without_recording(history)
-    return Record.model_construct(**(dict(judged) | fields | _assistance(judged) | unrecorded))
+    fields |= _assistance(judged)
+    fields |= {} if gating else _without_recording(history)
+    return Record.model_construct(**(dict(judged) | fields))
 
 
 def _measured(history: History, whole: History) -> EpisodeResult:

@@ -191,7 +191,7 @@ def _file_problems(
 ) -> Iterator[Problem]:
     if not faults:
         return
-    names = {}
+    names: dict[str, str] = {}
     for event in ledger.read(connection, schema.events.c.kind == Kind.LAYOUT):
         listed = event.payload["common"] | event.payload["files"]
         names |= {sha256: name for name, sha256 in listed.items() if sha256 in faults}
