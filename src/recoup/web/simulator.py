@@ -6,7 +6,7 @@ import sys
 import threading
 
 from recoup.collect.campaign.campaign import Campaign
-from recoup.collect.campaign.plan import Plan, Protocol
+from recoup.collect.campaign.plan import Plan, Protocol, RigSetup
 from recoup.collect.campaign.planning import plan_campaign
 from recoup.collect.console import Console
 from recoup.model.errors import RecoupError
@@ -17,8 +17,9 @@ PRACTICE = Plan(
     name="practice",
     task="Lift the puck to the blue marker.",
     quota=2,
-    block_size=3,
-    factors={"set": ("A", "B", "C")},
+    block_size=4,
+    factors={"light": ("bright", "dim"), "side": ("left", "right")},
+    rig=RigSetup(robot="simulated"),
     protocol=Protocol(
         text="Run the preflight, then the two trials that it asks for.\n"
         "Press Start. A scripted operator drives the arm.\n"
@@ -51,9 +52,9 @@ class Simulator:
         with self._lock:
             if self.running:
                 return
-            if _may_practise(self._store):
-                if not Campaign.names(self._store):
-                    plan_campaign(PRACTICE, store=self._store)
+            if not Campaign.names(self._store):
+                plan_campaign(PRACTICE, store=self._store)
+            if PRACTICE.name in Campaign.names(self._store):
                 command.append(f"--campaign={PRACTICE.name}")
             self.error = None
             self._process = subprocess.Popen(
@@ -74,10 +75,3 @@ class Simulator:
         said = process.communicate()[1].decode(errors="replace").strip()
         if process.returncode:
             self.error = said.rpartition("\n")[2] or f"It ended with status {process.returncode}."
-
-
-def _may_practise(store: Store) -> bool:
-    names = Campaign.names(store)
-    return not names or (
-        names == [PRACTICE.name] and Campaign.open(store).plan.task == PRACTICE.task
-    )

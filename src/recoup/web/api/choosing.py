@@ -12,10 +12,11 @@ from recoup.curate.overview.columns import ENDINGS
 from recoup.model.errors import UsageError, suggest
 from recoup.store.filter import Filter
 from recoup.web.links import filter_in
+from recoup.web.results import latest_results
 from recoup.web.site import Site, TheSite
 
 _ABOUT_THE_PAGE = ("page", "order", "attempt", "with", "plan", "rig")
-_SETS = ("ending", "campaign", "count", "left_out_of", "kept_as")
+_SETS = ("ending", "campaign", "count", "left_out_of", "kept_as", "result")
 _ENDED = {
     "success": "successes",
     "failure": "task failures",
@@ -64,6 +65,13 @@ def _named_set(site: Site, kind: str, name: str) -> tuple[str, Filter]:
     if kind == "left_out_of":
         release, _, reason = name.partition(":")
         text, ids = f"left out of {release}: {reason}", site.exclusions(release).get(reason, [])
+    elif kind == "result":
+        rows = {
+            f"{result.position}:{at}": (f"{result.name}: {row.name}", row.attempts)
+            for result in latest_results(site.store)
+            for at, row in enumerate(result.rows)
+        }
+        text, ids = rows.get(name, ("a result that is no longer shown", []))
     else:
         held = measured.figures.categories if (measured := site.storage.latest()) else ()
         text = f"kept as {name.replace('_', ' ')}"

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
+from pydantic import ConfigDict
 
 from recoup.collect.console import Console
 from recoup.model.errors import UsageError
@@ -19,6 +20,8 @@ router = APIRouter()
 
 class Order(Settings):
     """`fields` are those of the recorder's `Command`."""
+
+    model_config = ConfigDict(defer_build=False)
 
     rig: str
     verb: str

@@ -16,6 +16,7 @@ from recoup.web.api.choosing import TheChosen
 from recoup.web.api.replies import reply
 from recoup.web.clips import clip_of
 from recoup.web.recording import recording_json
+from recoup.web.results import risk_of
 from recoup.web.site import Site, TheSite
 
 PAGE = 50
@@ -94,7 +95,7 @@ def attempt_json(site: Site, record: Record) -> dict[str, Any]:
         "chain": [_row(each) for each in store.retry_chain(record)],
         "vocabulary": store.vocabulary(record)._asdict(),
         "rubric": rubric.as_json(),
-        "risk": None,
+        "risk": (risk := risk_of(store, record.id)) and risk.model_dump(),
     }
 
 

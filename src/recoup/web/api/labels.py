@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
-from pydantic import Field, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from recoup.curate.review.marking import Labelled, label_attempts, undo_labels
 from recoup.model.label import Assessment, Interval, Intervention
@@ -25,12 +25,16 @@ router = APIRouter()
 class Signed(Settings):
     """Who is changing which attempts."""
 
+    model_config = ConfigDict(defer_build=False)
+
     author: Name
     attempts: list[str] = Field(min_length=1, max_length=MOST_AT_ONCE)
 
 
 class Change(Signed, Assessment):
     """Only what the reviewer changed, so that it cannot wipe out what another has added since."""
+
+    model_config = ConfigDict(defer_build=False)
 
     clears: tuple[str, ...] = ()
     remove: tuple[Interval | Intervention, ...] = ()

@@ -12,6 +12,7 @@ from recoup.curate.release.ledger import holder, list_releases
 from recoup.store.filter import Filter
 from recoup.web.api.choosing import TheChosen
 from recoup.web.api.replies import reply
+from recoup.web.results import latest_results
 from recoup.web.site import TheSite
 
 router = APIRouter()
@@ -60,6 +61,16 @@ def exclusions(site: TheSite, release: str) -> JSONResponse:
     """Why attempts were left out of a release, commonest reason first."""
     counts = [(reason, len(ids)) for reason, ids in site.exclusions(release).items()]
     return reply(reasons=counts)
+
+
+@router.get("/results")
+def results(site: TheSite) -> JSONResponse:
+    """Regression and proof results. Each row says how many attempts lie behind it."""
+    found = [
+        dict(result) | {"rows": [dict(r) | {"attempts": len(r.attempts)} for r in result.rows]}
+        for result in latest_results(site.store)
+    ]
+    return reply(results=found)
 
 
 def _campaign_json(status: CampaignStatus) -> dict[str, Any]:

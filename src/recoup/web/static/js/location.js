@@ -1,7 +1,7 @@
 // The address holds the page, its filters and the open attempt, so any view can be shared.
 
 const ABOUT_THE_PAGE = ["page", "order", "attempt", "with", "plan", "rig"];
-const ALL_MUST_HOLD = ["also", "ending", "campaign", "count", "left_out_of", "kept_as"];
+const ALL_MUST_HOLD = ["also", "ending", "campaign", "count", "left_out_of", "kept_as", "result"];
 
 export const query = () => new URLSearchParams(location.search);
 

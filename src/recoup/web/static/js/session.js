@@ -31,7 +31,8 @@ export const remembered = {
 export async function openSession() {
   Object.assign(session, await get("session"));
   session.author = remembered.get("author") ?? session.author;
-  document.querySelector("#store").textContent = session.store;
+  const folder = session.store.split(/[/\\]/).slice(-2).join("/");
+  Object.assign(document.querySelector("#store"), { textContent: folder, title: session.store });
   showAuthor();
 }
 

@@ -46,7 +46,7 @@ function listing(answer, chosen, refresh) {
     all.checked = boxes.every((box) => box.checked);
     fill(tools, h("h1", counted(total, "episode")), chips(answer.chips), h("span.spacer"), chosen.size ? [
       chosen.size < total && h("button", { onclick: everything }, `Select all ${number(total)}`),
-      h("button.primary", { onclick: () => labelMany(chosen, refresh) }, `Label ${number(chosen.size)}…`),
+      h("button.primary", { onclick: () => labelMany(chosen, refresh) }, `Label ${counted(chosen.size, "episode")}…`),
     ] : h("a.button", { href: link("/review", filters()) }, "Review these"));
   };
   const everything = () =>
@@ -62,7 +62,7 @@ function listing(answer, chosen, refresh) {
   const used = COLUMNS.filter(([, , cell]) => rows.some((row) => cell(row)));
   const body = rows.map((row, at) => h("tr",
     h("td.tick", boxes[at]),
-    h("td", h("a", { href: link("/review", changed({ page, attempt: row.id })), title: row.task }, nameOf(row))),
+    h("td.opens", h("a", { href: link("/review", changed({ page, attempt: row.id })), title: row.task }, nameOf(row))),
     used.map(([, , cell, kind]) => h("td", { class: kind }, cell(row)))));
   const header = [h("th.tick", all), heading("Episode", "episode"), used.map(([title, order, , kind]) => heading(title, order, kind))];
   return [tools, h(".card.flush", table(header, body)), pager(page, answer)];

@@ -7,6 +7,7 @@ import { filters } from "../location.js";
 import { campaignCards } from "./campaign.js";
 import { failures, groups, overTime, totals } from "./figures.js";
 import { releasesCard, storageCard } from "./holdings.js";
+import { resultsCard } from "./results.js";
 
 export async function showOverview(element, signal) {
   const [bar, figures] = await Promise.all([filterBar(), get("overview", filters())]);
@@ -25,7 +26,8 @@ export async function showOverview(element, signal) {
     h(".cards",
       later("Campaign", campaignCards()),
       later("Storage by purpose", storageCard(signal)),
-      later("Releases", releasesCard())));
+      later("Releases", releasesCard()),
+      later("Regression and proof", resultsCard())));
 }
 
 async function plannedOnly() {

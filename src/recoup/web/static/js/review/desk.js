@@ -136,6 +136,7 @@ export class Desk {
         h(".line",
           h("h1", `Episode ${nameOf(attempt)}`),
           badge(attempt.outcome, attempt.outcome === "unknown" ? "no outcome" : undefined),
+          attempt.assessment.disputed && badge("disputed"),
           attempt.defect ? badge("defect") : attempt.revision && badge(attempt.verdict, `recording: ${attempt.verdict}`),
           attempt.behaviour === "poor" && badge("poor", "poor behaviour")),
         h("p.soft", [attempt.task, attempt.dataset].filter(Boolean).join(" · ")),

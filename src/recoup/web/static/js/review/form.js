@@ -95,7 +95,7 @@ export class Form {
         this.#option("outcome", value, letter, () => this.setOutcome(value)))),
       rubric.guidance[outcome] && h("p.guidance", rubric.guidance[outcome]),
       Object.keys(LISTS).filter(shown).map((name) => this.#list(name)),
-      h(".options.flags", this.#onset(), Object.keys(FLAGS).filter(shown).map((name) => this.#flag(name))),
+      h(".options.flags", this.#onset(), Object.keys(FLAGS).filter(shown).map((name) => this.#flag(name)), this.#marking()),
       this.#stretches(),
       owed.length > 0 && !draft.value("defect") &&
         h("p.guidance", `The rubric also asks for: ${owed.map((name) => words(name.replace(/_s$/, ""))).join(", ")}.`));
@@ -106,7 +106,7 @@ export class Form {
   #showState() {
     const { dirty, own } = this.draft;
     this.#state.className = `state ${dirty ? "caution" : "good"}`;
-    this.#state.textContent = dirty ? "Not saved yet" : own.outcome ? "Saved" : "";
+    this.#state.textContent = dirty ? "Unsaved" : own.outcome ? "Saved" : "";
   }
 
   #suggestion() {
@@ -150,19 +150,21 @@ export class Form {
       key("o"), time == null ? "onset here" : `onset: ${seconds(time)}`);
   }
 
+  #marking() {
+    const begun = this.draft.markedFrom != null;
+    return [
+      h("button.option.accent", { "aria-pressed": begun, onclick: this.actions.startStretch }, key("["), "stretch from here"),
+      begun && h("button.option", { onclick: this.actions.endStretch }, key("]"), "to here"),
+    ];
+  }
+
   #stretches() {
-    const { draft, actions } = this;
-    const marking = draft.markedFrom != null;
+    const { draft } = this;
     const row = (stretch) => h("li",
       h("button.link", { onclick: () => this.playhead.seek(stretch.start_s) }, stretchName(stretch)),
       h("span.soft", span(stretch)),
       !stretch.kind && h("button.link", { onclick: () => editIntervention(draft, stretch, stretch) }, "details"),
       h("button.quiet", { "aria-label": `Remove ${stretchName(stretch)}`, onclick: () => draft.swap(stretch, null) }, "×"));
-    return [
-      h(".options",
-        h("button.option.accent", { "aria-pressed": marking, onclick: actions.startStretch }, key("["), "stretch from here"),
-        marking && h("button.option", { onclick: actions.endStretch }, key("]"), "to here")),
-      draft.stretches.length > 0 && h("ul.stretches", draft.stretches.map(row)),
-    ];
+    return draft.stretches.length > 0 && h("ul.stretches", draft.stretches.map(row));
   }
 }

@@ -65,7 +65,8 @@ export class Rail {
   }
 
   #row(item, several) {
-    const why = item.reasons?.map((reason) => reason.text).join("; ") ?? [words(item.outcome), ...item.findings].join(", ");
+    const why = item.reasons?.filter(({ code }, _, all) => code !== "unknown" || all.length === 1).map(({ text }) => text).join("; ") ??
+      [words(item.outcome), ...item.findings].join(", ");
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
@@ -74,7 +75,7 @@ export class Rail {
     const href = link("/review", changed({ attempt: item.id, with: null }));
     const done = this.#done.get(item.id);
     return h("li", h("a", { href, onclick, title: why, "aria-current": item.id === this.#current ? "true" : null },
-      h(".line", h("strong", nameOf(item)), several && h("span.soft", item.dataset),
+      h(".line", h("strong", /^\d/.test(item.name) && !several && "Episode ", nameOf(item)), several && h("span.soft", item.dataset),
         done ? badge(done) : item.id !== this.#current && hasDraft(item.id) && badge("warn", "not saved")),
       !done && h("p.soft", why)));
   }

@@ -1,0 +1,65 @@
+"""What the learning and proof commands leave in the ledger, as the pages read it."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from recoup.store.catalogue import Catalogue
+
+RISK = "risk.scored"
+RESULTS = {"regression.ran": "regression", "proof.ran": "proof"}
+
+_MOST_RESULTS = 20
+
+
+class _Read(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Risk(_Read):
+    """A predictor's risk of failure over one attempt."""
+
+    model: str
+    times_s: list[float]
+    risk: list[float]
+    threshold: float | list[float] | None = None
+    alarm_s: float | None = None
+
+
+class Row(_Read):
+    """Two success rates. `difference` is the estimate and the ends of its interval."""
+
+    name: str
+    candidate: dict[str, float | None]
+    baseline: dict[str, float | None] | None = None
+    difference: tuple[float, float, float] | None = None
+    passed: bool | None = None
+    attempts: list[str] = Field(default_factory=list)
+
+
+class Result(_Read):
+    """One run of a regression suite or a proof. `position` is that of its event."""
+
+    kind: str
+    name: str
+    time: str
+    position: int
+    passed: bool | None = None
+    summary: str = ""
+    rows: list[Row] = Field(default_factory=list)
+
+
+def risk_of(store: Catalogue, id: str) -> Risk | None:
+    """The latest risk that was scored for an attempt."""
+    event = store.document(RISK, id)
+    return event and Risk.model_validate(event.readable())
+
+
+def latest_results(store: Catalogue) -> list[Result]:
+    """The latest regression and proof results, newest first."""
+    events = sorted((e for kind in RESULTS for e in store.events(kind)), key=lambda e: -e.position)
+    return [
+        Result.model_validate(
+            e.readable()
+            | {"kind": RESULTS[e.kind], "name": e.subject, "time": e.time, "position": e.position}
+        )
+        for e in events[:_MOST_RESULTS]
+    ]

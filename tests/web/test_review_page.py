@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from support.base import base_episode, read_number
+from support.store import fill_store, label
+
+import recoup
+from recoup.collect.bulk import keep_episodes, new_id
+
+PIXELS = """video => {
+  const pen = new OffscreenCanvas(64, 64).getContext("2d");
+  pen.drawImage(video, 0, 0, 64, 64);
+  return [...pen.getImageData(0, 0, 64, 64).data].join(" ");
+}"""
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def shown(page):
+    """The (episode, frame) in each camera's picture."""
+    pixels = (video.evaluate(PIXELS).split() for video in page.locator("video").all())
+    return [read_number(np.array(p, dtype=int).reshape(64, 64, 4)[..., :3]) for p in pixels]
+
+
+def at_frame(page, *frames):
+    expect(page.locator(".frame")).to_have_text([f"frame {frame}" for frame in frames])
+
+
+def test_a_real_failure_labelled_in_five_keys_reaches_the_next_release(
+    serving, page, samples, tmp_path
+):
+    app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
+    real = samples / "lerobot/cr5-v21-av1"
+    recoup.ingest(store, real, episodes="1,3", video="off", workers=1, in_place=True)
+    page.goto(f"{app.url}/review?attempt=3")
+    expect(page.locator(".frame").first).to_have_text("frame 0")
+    press(page, *["Shift+ArrowRight"] * 4, "ArrowRight")
+    press(page, "f", "4", "2", "o", "Enter")
+    expect(page.locator("h1")).to_have_text("Episode 1")
+
+    episode, (said,) = store.episode(3), store.get(3).labels
+    assert (said.author, said.outcome, said.mode, said.cause) == ("ana", "failure", "drop", "grasp")
+    assert said.onset_s == pytest.approx(episode.seconds(episode.cameras[0])[41], abs=1e-6)
+    recoup.build_release({"select": {"outcome": ["failure"]}}, name="r1", store=store)
+    (member,) = recoup.open_release("r1", store).manifest.episodes
+    assert (member.episode, member.assessment.onset_s) == ("3", said.onset_s)
+
+
+@pytest.mark.parametrize("codec", ["h264", "mpeg4"], ids=["copied", "converted"])
+def test_picture_and_cursor_agree(serving, page, tmp_path, codec):
+    attempts = [None, {"broken": True}]
+    store = fill_store(tmp_path, attempts, cameras=("top", "side"), codec=codec)
+    page.goto(f"{serving(store).url}/review?attempt=1")
+
+    def agree(frame):
+        at_frame(page, frame, frame)
+        assert shown(page) == [(1, frame)] * 2
+        expect(page.locator(".clock strong")).to_have_text(f"{frame / 30:.2f}")
+        ruler, cursor = (page.locator(name).bounding_box() for name in (".ruler", ".cursor"))
+        assert (cursor["x"] - ruler["x"]) / ruler["width"] == pytest.approx(frame / 60, abs=0.003)
+
+    agree(0)
+    for key, frame in [("ArrowRight", 1), ("Shift+ArrowRight", 11), ("End", 59), ("ArrowLeft", 58)]:
+        press(page, key)
+        agree(frame)
+    page.locator(".findings").get_by_text("stream.nonfinite at").click()
+    agree(20)
+    ruler = page.locator(".ruler").bounding_box()
+    page.mouse.click(ruler["x"] + ruler["width"] * 45 / 60, ruler["y"] + 5)
+    agree(45)
+    press(page, " ")
+    agree(59)
+
+
+def test_a_retry_is_compared_on_its_own_uneven_clock(serving, page, tmp_path):
+    first = replace(base_episode(0), id=new_id())
+    retry = replace(base_episode(1), id=new_id(), retry_of=first.id)
+    late = {
+        name: replace(stream, times_ns=stream.times_ns + 10**9 * (np.arange(60) >= 10))
+        for name, stream in retry.streams.items()
+    }
+    app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
+    keep_episodes(store, [first, replace(retry, streams=late)])
+    page.goto(f"{app.url}/review?attempt={first.id}")
+    at_frame(page, 0)
+    press(page, "b", *["Shift+ArrowRight"] * 3)
+    at_frame(page, 30, 9)
+    press(page, *["Shift+ArrowRight"] * 2)
+    at_frame(page, 50, 20)
+    assert shown(page) == [(0, 50), (1, 20)]
+    press(page, "End")
+    expect(page.locator(".camera .note").first).to_have_text("No picture at this time")
+
+
+def test_stretches_a_takeover_a_suggestion_and_undo_from_the_keyboard(serving, page, tmp_path):
+    app = serving(store := fill_store(tmp_path, [None]))
+    store.add_labels([(0, label(author="a-model", source="model", onset_s=0.5))])
+    with store.transaction() as change:
+        scored = {"model": "m1", "times_s": [0, 1], "risk": [0.1, 0.9], "alarm_s": 1}
+        change.append("risk.scored", store.find(0), scored)
+    page.goto(f"{app.url}/review")
+    expect(page.locator(".lanes .name")).to_have_text(["suggested onset", "alarm"])
+    expect(page.locator(".legend").first).to_contain_text("Predicted riskm1risk0.1")
+
+    press(page, "w", "y", "v", "d", "z", "[", "Shift+ArrowRight", "]", "4")
+    press(page, "[", "End", "]", "2")
+    page.keyboard.type("it slipped\n")
+    expect(page.locator(".stretches li")).to_have_count(2)
+    press(page, "t")
+    page.keyboard.type("second try was fine\n")
+    press(page, "Enter")
+    expect(page.get_by_text("The queue is empty")).to_be_visible()
+    said = store.get(0).labels[-1]
+    assert (said.outcome, said.onset_s, said.recovered) == ("success_with_correction", 0.5, True)
+    assert (said.defect, said.note) == (None, "second try was fine")
+    assert [(i.name, i.start_s, round(i.end_s * 30)) for i in said.intervals] == [
+        ("camera_occluded", 0, 11)
+    ]
+    assert [(i.trigger, round(i.end_s, 3)) for i in said.interventions] == [("it slipped", 2)]
+
+    press(page, "z")
+    expect(page.locator(".history")).to_contain_text("undo: back to no label")
+    assert (store.get(0).outcome, len(store.get(0).labels)) == ("unknown", 3)
+
+
+def test_a_failed_save_shows_and_loses_nothing(serving, page, tmp_path):
+    app = serving(store := fill_store(tmp_path, [None, None]))
+    page.goto(f"{app.url}/review?attempt=0")
+    expect(page.locator("h1")).to_have_text("Episode 0")
+    page.route("**/api/labels", lambda route: route.abort())
+    press(page, "f", "1", "Enter")
+    expect(page.locator("#alarm")).to_contain_text("Not saved.")
+    page.unroute("**/api/labels")
+    page.reload()
+    expect(page.locator("[aria-pressed=true]")).to_have_text(["ffailure", "1grasp slip"])
+    assert store.get(0).labels == ()
+    press(page, "Enter", "s", "Enter")
+    expect(page.locator("#toast")).to_contain_text("Saved episode 1")
+    assert [(r.outcome, r.assessment.mode) for r in store.records()] == [
+        ("failure", "grasp_slip"),
+        ("success", None),
+    ]
