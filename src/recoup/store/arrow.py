@@ -51,7 +51,7 @@ def make_table(
     return pa.table(arrays)
 
 
-def _columns(connection: Connection, query: sa.Select[Any]) -> list[Sequence[Any]]:
+def _columns(connection: Connection, query: "sa.Select[*tuple[Any, ...]]") -> list[Sequence[Any]]:
     """A query's values by column. The driver's own rows take half the time of SQLAlchemy's."""
     with connection.execute(query) as result:
         rows = result.cursor.fetchall()
@@ -62,8 +62,8 @@ def _texts(connection: Connection, seqs: Sequence[int], key: str) -> Found:
     """Who has a metadata key, and their values. Most values are shared, so each is read once."""
     listed = sa.func.aggregate_strings(sa.cast(facets.c.seq, sa.Text), ",")
     query = _facet("metadata", seqs, facets.c.text).where(facets.c.name == key)
-    query = query.with_only_columns(listed, facets.c.text).group_by(facets.c.text)
-    groups, texts = (pa.array(column, pa.string()) for column in _columns(connection, query))
+    grouped = query.with_only_columns(listed, facets.c.text).group_by(facets.c.text)
+    groups, texts = (pa.array(column, pa.string()) for column in _columns(connection, grouped))
     owners = pc.split_pattern(groups, ",")
     return owners.flatten().cast(pa.int64()), texts.take(pc.list_parent_indices(owners))
 
@@ -81,7 +81,7 @@ def _array(name: str, values: Sequence[Any]) -> pa.Array:
     return pa.array(values, _TYPES[kind])
 
 
-def _facet(kind: str, seqs: Sequence[int], value: sa.ColumnElement[Any]) -> sa.Select[Any]:
+def _facet(kind: str, seqs: Sequence[int], value: sa.ColumnElement[Any]) -> "sa.Select[int, Any]":
     """The facets of these attempts, and perhaps of others that lie between them."""
     query = sa.select(facets.c.seq, value)
     if len(seqs) <= _FEW:  # Probe each attempt; `kind || ''` keeps the planner off the other index.
