@@ -16,6 +16,7 @@ options = {
     "policy.pretrained_backbone_weights": "null",
     "policy.dim_model": 64,
     "policy.dim_feedforward": 128,
+    "trackio.enable": "false",
     "steps": 2,
     "save_freq": 1,
     "log_freq": 1,

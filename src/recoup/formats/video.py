@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -56,7 +56,6 @@ class VideoIndex:
 
 def open_video(path: Path) -> av.container.InputContainer:
     """The container of a plain video file that has a video stream."""
-    container: av.container.InputContainer
     try:
         container = av.open(f"file:{path}", "r", options=_PLAIN_FILES_ONLY, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
@@ -64,7 +63,7 @@ def open_video(path: Path) -> av.container.InputContainer:
     if not container.streams.video or container.streams.video[0].codec_context is None:
         container.close()
         raise FrameError(f"{path.name} holds no video that can be decoded.", _RESTORE)
-    return container
+    return cast("av.container.InputContainer", container)
 
 
 def video_index(path: Path) -> VideoIndex:
