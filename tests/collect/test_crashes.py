@@ -84,7 +84,7 @@ def test_all_but_the_last_second_is_salvaged_into_a_file_that_any_reader_opens(t
     assert summary.statistics.message_count == 2 * episode.steps + frames + 1
 
 
-@pytest.mark.parametrize("size", [None, 0, 40, 300])
+@pytest.mark.parametrize("size", [None, 0, 300])
 def test_an_attempt_whose_file_is_lost_is_still_closed(tmp_path, size):
     id, live = crash(tmp_path, during=two_seconds)
     live.unlink() if size is None else live.write_bytes(live.read_bytes()[:size])

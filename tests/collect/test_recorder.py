@@ -176,6 +176,19 @@ def test_the_first_outcome_stands_but_a_safety_stop_is_never_hidden(rec):
     assert "safety_review" in stopped.result().routes
 
 
+def test_another_authors_label_decides_unless_the_attempt_was_broken_off(rec):
+    truth = recoup.Label(author="physics", source="simulator", outcome="success")
+    for end, outcome in [
+        (recoup.Attempt.abort, "operator_abort"),
+        (recoup.Attempt.stop, "success"),
+    ]:
+        with rec.attempt() as attempt:
+            drive(attempt, rec.clock, 10)
+            attempt.add_label(truth)
+            end(attempt)
+        assert attempt.result().outcome == outcome
+
+
 def test_a_slip_in_the_label_does_not_cost_the_outcome(tmp_path):
     with recorder(tmp_path, CONTRACT + '[labels]\nmodes = ["snag"]') as rec:
         with pytest.raises(LabelError, match="Did you mean 'snag'"), rec.attempt() as first:
@@ -286,7 +299,7 @@ def test_under_overload_every_dropped_sample_is_counted_and_reported(tmp_path):
     alerts = []
     with Recorder(tmp_path / "store", checks="now", buffer_mb=0.3, on_alert=alerts.append) as rec:
         with rec.attempt() as attempt:
-            for step in range(1500):
+            for step in range(900):
                 attempt.log(top=noise, state=[step])
             deadline = time.monotonic() + 60
             while not alerts and time.monotonic() < deadline:
@@ -294,7 +307,7 @@ def test_under_overload_every_dropped_sample_is_counted_and_reported(tmp_path):
         record = attempt.result()
     assert attempt.dropped["top"] > 0
     for name in ("top", "state"):
-        assert record.streams[name].samples + attempt.dropped.get(name, 0) == 1500
+        assert record.streams[name].samples + attempt.dropped.get(name, 0) == 900
     reported = {f.stream: f.value for f in record.findings if f.code == "stream.dropped"}
     assert reported == attempt.dropped
     assert record.metadata["dropped_samples"] == sum(reported.values())

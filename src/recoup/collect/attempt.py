@@ -17,7 +17,7 @@ from recoup.model.label import Label
 from recoup.model.policy import Monitor
 from recoup.model.settings import parse_settings
 from recoup.model.stream import NS
-from recoup.model.vocabulary import Cause, LabelSource, Outcome, Quality, Role
+from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, LabelSource, Outcome, Quality, Role
 from recoup.store.record import Record
 
 if TYPE_CHECKING:
@@ -171,8 +171,7 @@ class Attempt(Take):
 
         `running` turns false. Samples are still kept until the attempt is closed.
         """
-        said = {"author": self._desk.author, "source": self._desk.source, "outcome": outcome}
-        bare = parse_settings(Label, said, "The label", LabelError)
+        bare = self.checked_label(outcome)
         with self._lock:
             if self._label or self.closed:
                 return False
@@ -184,7 +183,9 @@ class Attempt(Take):
 
     def checked_label(self, outcome: Outcome | str, **fields: Any) -> Label:
         """The label that `finish` would give, or a `LabelError`."""
-        said = {"author": self._desk.author, "source": self._desk.source, "outcome": outcome}
+        # A simulator knows how the task went; that it was broken off is the recorder's word.
+        source = self._desk.source if outcome in SUCCESSES | FAILURES else LabelSource.IMPORT
+        said = {"author": self._desk.author, "source": source, "outcome": outcome}
         return self._checked(parse_settings(Label, said | fields, "The label", LabelError))
 
     def close(self, error: BaseException | None = None) -> None:
@@ -197,7 +198,7 @@ class Attempt(Take):
             elif error is not None:
                 why = f"The loop raised {type(error).__name__}: {error}"[:500]
                 self.finish(Outcome.INCOMPLETE, note=why)
-            self.finish(Outcome.UNKNOWN)
+            self.finish(Outcome.UNKNOWN, source=LabelSource.ASSUMED)
             self.closed, label = True, self._label
         assert label is not None
         sealed = None
