@@ -130,6 +130,12 @@ def test_the_survey_tells_what_unnamed_actions_are_and_says_so(kind):
     assert "grippers or fingers in columns 6" in rig.assumptions[0]
 
 
+@pytest.mark.parametrize(("name", "is_rate"), [("wrist_twist", False), ("twist.linear.x", True)])
+def test_a_name_can_say_that_a_column_is_a_rate(name, is_rate):
+    episode = edited(robot(0), STATE, names=(name, *"bcdefg"))
+    assert survey([episode], Contract()).streams[STATE].rate[0] == is_rate
+
+
 def test_commands_find_their_joints_in_any_order():
     order = [3, 0, 5, 1, 4, 2, 6]
     episodes = [edited(e, STATE, lambda v: v[:, order]) for e in fleet(3, named=False)]

@@ -16,7 +16,7 @@ from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import Clock, Signal, nominal_times
 from recoup.model.vocabulary import ClockKind, Role
 
-JOINTS = ("pan", "lift", "elbow", "flex", "twist", "roll", "gripper")
+JOINTS = ("pan", "lift", "elbow", "flex", "wrist_twist", "roll", "gripper")
 STATE = "observation.state"
 
 

@@ -81,7 +81,7 @@ def couple(pairs: Sequence[tuple[Track, Track]]) -> tuple[Coupling, Mask] | None
 def _hints(action: Profile, state: Profile) -> tuple[Mask, Mask]:
     keys = [[naming.joint_key(name) for name in profile.names] for profile in (action, state)]
     same_name = np.array([[a is not None and a == s for s in keys[1]] for a in keys[0]])
-    in_place = np.eye(action.width, state.width, dtype=bool) & ~same_name.any(axis=1)[:, None]
+    in_place = np.eye(action.width, state.width, dtype=bool) & ~same_name.any(axis=1, keepdims=True)
     return same_name, in_place
 
 
@@ -165,8 +165,11 @@ def _with_levels(moves: _Fit, commands: Floats, joints: Floats, period: float) -
 
 def _pooled(fits: Sequence[_Fit]) -> _Fit:
     def middle(part: str) -> Floats:
-        stacked = np.ma.masked_invalid([getattr(fit, part) for fit in fits])
-        return np.asarray(np.ma.median(stacked, axis=0).filled(0))
+        stacked = np.array([getattr(fit, part) for fit in fits])
+        known = np.isfinite(stacked)
+        stacked[~known] = np.nan
+        stacked[0, ~known.any(axis=0)] = 0
+        return np.asarray(np.nanmedian(stacked, axis=0))
 
     lag = float(np.median([fit.lag_s for fit in fits]))
     return _Fit(middle("score"), middle("gain"), middle("offset"), middle("apart"), lag)

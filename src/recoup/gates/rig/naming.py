@@ -15,6 +15,7 @@ _POSE = frozenset(
 _VELOCITY = frozenset(
     {"vel", "velocity", "velocities", "qvel", "twist", "speed", "vx", "vy", "vz", "wx", "wy", "wz"}
 )
+_LIMBS = frozenset({"wrist", "forearm", "elbow", "shoulder", "waist"})
 _DELTA = frozenset({"delta", "deltas", "dx", "dy", "dz", "droll", "dpitch", "dyaw"})
 _LOAD = frozenset({"effort", "torque", "force", "load", "tau", "acc", "accel", "acceleration"})
 _FILLER = (
@@ -54,6 +55,8 @@ def is_scenery(column: str) -> bool:
 def quantity_of(name: str) -> Quantity:
     """The quantity that a name states. Loads count as velocities: neither is a place."""
     own = set(words(name))
+    if own & _LIMBS:
+        own.discard("twist")  # A wrist's twist is a joint, and a tool's twist a velocity.
     if own & _DELTA:
         return Quantity.DELTA
     return Quantity.VELOCITY if own & (_VELOCITY | _LOAD) else Quantity.UNKNOWN

@@ -64,7 +64,7 @@ class Profile:
     @cached_property
     def scenery(self) -> Mask:
         """The passive columns that are plainly not the robot's, and may jolt as they like."""
-        return self.passive & np.array([is_scenery(name) for name in self.names])
+        return self.passive & np.fromiter(map(is_scenery, self.names), np.bool_)
 
     @cached_property
     def jitter(self) -> Floats:

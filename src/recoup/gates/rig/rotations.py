@@ -50,7 +50,7 @@ def make_continuous(
         for turn in TURNS:
             if _SEAM < largest[column] / turn < 1.01 and _within_one_turn(values[column], turn):
                 turns[column] = turn
-    for column in np.flatnonzero((turns > 0) & (largest > turns / 2)):
+    for column in np.flatnonzero((turns > 0) & (largest > turns / 2)).tolist():
         values[column] = np.unwrap(values[column], period=turns[column])
     return turns
 

@@ -95,8 +95,8 @@ class Track(Samples):
         for column, start_s, end_s in stretches:
             start, stop = self.times_s.searchsorted([start_s, end_s]).tolist()
             before, after = max(start - 1, 0), min(stop, len(self) - 1)
-            ends = self.values[column, [before, after]]
-            values[column, before : after + 1] = np.linspace(*ends, after - before + 1)
+            first, last = self.values[column, [before, after]]
+            values[column, before : after + 1] = np.linspace(first, last, after - before + 1)
         return dataclasses.replace(self, values=values)
 
     def samples_in(self, seconds: float, least: int = 1) -> int:
@@ -158,7 +158,7 @@ def _bridge_missing(values: Floats) -> tuple[Mask, Mask]:
     for column in np.flatnonzero(missing.any(axis=1)):
         lost = missing[column]
         values[column, lost] = np.interp(places[lost], places[~lost], values[column, ~lost])
-    return blank, missing.any(axis=0)
+    return np.asarray(blank), np.asarray(missing.any(axis=0))
 
 
 def _put_in_order(

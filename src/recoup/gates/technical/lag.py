@@ -54,7 +54,11 @@ class ActionLag(Gate):
         said: set[tuple[str | None, str, str | None]] = set()
         for group in groups.values():
             for about, note in self._compare(group):
-                key = (about and about.id, type(note).__name__, getattr(note, "stream", None))
+                key = (
+                    about.id if about else None,
+                    type(note).__name__,
+                    getattr(note, "stream", None),
+                )
                 if key not in said:
                     said.add(key)
                     yield about, note

@@ -47,7 +47,7 @@ class Nonfinite(Gate):
             yield from self._stretches(subject, signal, missing & ~unused)
 
     def _stretches(self, subject: Subject, signal: Signal, missing: Mask) -> Iterator[Finding]:
-        rows = missing.any(axis=1)
+        rows = np.asarray(missing.any(axis=1))
         times, period = subject.episode.seconds(signal), signal.period_s or 1e-3
         stretches: list[tuple[int, int]] = []
         for start, stop in runs(rows):

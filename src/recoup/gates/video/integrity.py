@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from recoup.gates.base import Assumption, Note
 from recoup.gates.video.per_camera import SAMPLED, CameraGate
@@ -60,7 +60,7 @@ class VideoCount(CameraGate):
         if count is None or count == due or _reported(take, self.name, "video.unreadable"):
             return
         counts = f"'{take.name}' has {count:,} frames for {due:,} steps"
-        figures = {"value": count, "limit": due, "unit": "frames"}
+        figures: dict[str, Any] = {"value": count, "limit": due, "unit": "frames"}
         if count > due:
             message = f"{counts}: {count - due:,} surplus at the end, which the checks ignore."
             yield take.finding(self.name, Severity.WARN, message, repair="trim", **figures)

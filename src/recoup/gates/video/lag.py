@@ -86,7 +86,7 @@ def estimate_lag(
         return None
     step_s = stride * period_s
     reach = min(max(_REACH_STEPS, math.ceil(_REACH_S / step_s)), len(frames_s) // stride // 3)
-    lags_s = np.arange(-reach, reach + 1) * step_s
+    lags_s = np.arange(-reach, reach + 1, dtype=np.float64) * step_s
     seen = np.nan_to_num(np.column_stack([footage.energy, footage.flow])).cumsum(
         axis=0, dtype=float
     )

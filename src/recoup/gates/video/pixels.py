@@ -88,7 +88,7 @@ def flow(smoothed: Singles) -> Singles:
     damping = 1 + 0.05 * (xx + yy)
     xx, yy = xx + damping, yy + damping
     moved = np.stack([yy * xt - xy * yt, xx * yt - xy * xt], axis=1) / (xx * yy - xy * xy)[:, None]
-    return moved.reshape(len(both), 2 * TILES[0] * TILES[1])
+    return np.asarray(moved.reshape(len(both), 2 * TILES[0] * TILES[1]))
 
 
 def exposure(thumbnails: Singles) -> dict[str, NDArray[Any]]:

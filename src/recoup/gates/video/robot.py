@@ -75,7 +75,7 @@ def course_of(subject: Subject, camera: str, role: Role) -> Course | None:
     frames_s = np.sort(episode.seconds(stream))
     if np.array_equal(stream.times_ns, episode.streams[lead.name].times_ns):
         # Pictures stored row by row beside the joints slip by whole rows, whatever the stamps say.
-        rows_s = np.arange(len(stream)) * lead.period_s
+        rows_s = np.arange(len(stream), dtype=np.float64) * lead.period_s
         times_s, frames_s = np.interp(times_s, lead.times_s, rows_s), rows_s
     return Course(role, np.vstack(positions), np.concatenate(noise), times_s, frames_s)
 

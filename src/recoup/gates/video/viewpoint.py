@@ -78,7 +78,7 @@ def _match(one: Singles, other: Singles) -> tuple[Singles, NDArray[np.bool_]]:
     """Each tile's correlation, zero where neither has texture, and which tiles have some."""
     own, theirs = tile_means(one * one), tile_means(other * other)
     textured = np.maximum(own, theirs) > _TEXTURE**2
-    return textured * tile_means(one * other) / np.sqrt(own * theirs + 1e-6), textured
+    return np.asarray(textured * tile_means(one * other) / np.sqrt(own * theirs + 1e-6)), textured
 
 
 def _best_offset(one: Singles, other: Singles) -> tuple[float, float]:

@@ -29,7 +29,7 @@ def film(take: Take, rng: np.random.Generator) -> dict[str, Picture]:
         pictures = np.empty((len(take.state), 3, HEIGHT, WIDTH), np.uint8)
         for step, shift in enumerate(rng.integers(HEIGHT, size=len(pictures))):
             pictures[step] = draw(take.state[step], take.cube[step]) + noise[shift : shift + HEIGHT]
-        films[name] = np.stack(pictures.swapaxes(0, 1), axis=-1)
+        films[name] = np.stack(list(pictures.swapaxes(0, 1)), axis=-1)
     return films
 
 
@@ -57,7 +57,7 @@ def _from_wrist(joints: Floats, cube: Floats) -> Canvas:
         ((middle + (np.arange(size) - size / 2) / zoom) * _CLOSE_UP_PIXELS).astype(int)
         for middle, size in zip(hand, (WIDTH, HEIGHT), strict=True)
     )
-    canvas = _close_up().take(ys, 1, mode="clip").take(xs, 2, mode="clip").astype(np.float32)
+    canvas: Canvas = _close_up().take(ys, 1, mode="clip").take(xs, 2, mode="clip").astype("f4")
     centre = np.array([WIDTH, HEIGHT]) / 2
     seen = centre + (cube - hand) * zoom
     _stroke(canvas, seen, seen, zoom / 32, _CUBE)

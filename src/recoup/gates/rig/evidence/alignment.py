@@ -213,7 +213,8 @@ def _bridged(moves: Floats, broken: Mask) -> Floats:
     """Holes at the same places on both sides would agree best at no lag, so they are filled."""
     if not broken.any() or (whole := np.flatnonzero(~broken)).size < 2:
         return moves * ~broken
-    return resample(moves[:, whole], whole * 1.0, np.arange(len(broken), dtype=np.float64))
+    places = np.arange(len(broken), dtype=np.float64)
+    return resample(moves[:, whole], places[whole], places)
 
 
 def _arm(track: Track) -> Mask:

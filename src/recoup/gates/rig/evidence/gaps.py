@@ -61,7 +61,7 @@ def offsets(recording: Recording, degrees: float, share: float) -> Iterator[Even
 
 def gaps(recording: Recording, size: float, least_s: float, ratio: float) -> list[Event]:
     """One event per joint and stretch in which it is far from its command, sized in ranges."""
-    found = []
+    found: list[Event] = []
     both = zip(recording.derive(pairs), recording.derive(errors), strict=True)
     for at, (pair, error) in enumerate(both):
         habit = recording.rig.habit(GAP, habit_key(pair))
