@@ -55,8 +55,14 @@ def print_status(status: CampaignStatus, by: Sequence[str] = ()) -> None:
     _print_shares(status)
     if counts["opened"]:
         print_rows(screen, "Quality", _quality(status))
-    header = ("family", "task failures", "control", "effect (95% interval)", "modes")
+    header = ("family", "task failures", "control", "effect (95% interval)")
     print_rows(screen, "Failure families", map(_effect, status.effects), header)
+    modes = [
+        (effect.family, ", ".join(f"{mode} {count:,}" for mode, count in effect.modes.items()))
+        for effect in status.effects
+        if effect.modes
+    ]
+    print_rows(screen, "How they failed", modes)
     decisions = [
         (f"{d['time'][:16]}Z", f"{d['author']} {d['kind']} ({d['about']}): {d['reason']}")
         for d in reversed(status.decisions)
@@ -126,7 +132,7 @@ def _quality(status: CampaignStatus) -> Iterator[Row]:
         yield name.replace("_", " "), str(Rate(status.counts[name], status.counts["opened"]))
     for name, (heading, form) in _MEASURES.items():
         spread = status.measures[name]
-        marks = {"median": spread.median, "95th percentile": spread.p95, "most": spread.max}
+        marks = {"median": spread.median, "p95": spread.p95, "most": spread.max}
         said = ", ".join(f"{k} {form.format(v)}" for k, v in marks.items() if v is not None)
         yield heading, f"{said} ({spread.attempts:,} measured)" if said else "not measured"
 
@@ -136,8 +142,7 @@ def _effect(effect: Effect) -> Row:
     if effect.change is not None and effect.interval is not None:
         low, high = (f"{100 * end:+.0f}" for end in effect.interval)
         change = f"{100 * effect.change:+.0f} points ({low} to {high})"
-    modes = ", ".join(f"{mode} {count:,}" for mode, count in effect.modes.items())
-    return effect.family, str(effect.failures), str(effect.control), change, modes
+    return effect.family, str(effect.failures), str(effect.control), change
 
 
 def _checks(status: CampaignStatus) -> Iterator[tuple[str, Text | str]]:

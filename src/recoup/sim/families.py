@@ -23,8 +23,8 @@ class Nudge(Twist):
     """
 
     distance_m: float = Field(default=0.04, gt=0, le=0.2)
-    within_m: float = Field(default=0.09, gt=0)
-    reaction_s: float = Field(default=0.1, ge=0)
+    within_m: float = Field(default=0.15, gt=0)
+    reaction_s: float = Field(default=0.15, ge=0)
 
     def act(self, world: StagedWorld) -> None:
         seen = world.observation

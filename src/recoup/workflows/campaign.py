@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
-
 from recoup.collect.campaign.campaign import Campaign
 from recoup.collect.campaign.cells import make_cells
 from recoup.collect.campaign.errors import BlockedError, FinishedError
@@ -20,16 +18,14 @@ from recoup.collect.recorder import Recorder
 from recoup.curate.release.build import build_release
 from recoup.curate.release.ledger import ReleaseInfo, list_releases
 from recoup.model.errors import CampaignError
-from recoup.model.settings import parse_settings
 from recoup.model.vocabulary import Severity
 from recoup.runtime.files import PathLike
-from recoup.sim.conditions import CONDITIONS
-from recoup.sim.families import FAMILIES, WeakGrip
-from recoup.sim.operators import OPERATORS
+from recoup.sim.families import WeakGrip
 from recoup.sim.rig import SimulatedRig
 from recoup.sim.rig_faults import RigFaults
+from recoup.sim.rig_slots import assumptions, stage_slot
 from recoup.sim.sawyer import TASKS
-from recoup.sim.staging import Stage, Twist
+from recoup.sim.staging import Twist
 from recoup.store.record import Record
 from recoup.store.store import Store
 
@@ -45,7 +41,6 @@ EXAMPLE = {
 
 _CAMERA_DROP = RigFaults(blackout_s=(0.2, 0.5))
 _GRIP_FAILURE = WeakGrip(force_n=0, from_height_m=0.04)
-_STAND_INS = ("brisk", "careful", "hesitant")
 _SLOTS_PER_SESSION = 16
 
 Line = tuple[str, str]
@@ -81,19 +76,19 @@ def simulate_campaign(
     task = wanted.task if wanted.task in TASKS else "pick-place"
     rig = SimulatedRig(str(task), cameras=["scene"] * camera, size=(72, 96))
     own = {"task": task, "contract": rig.contract(), "rig": RigSetup(robot="simulated")}
-    wanted, story = wanted.model_copy(update=own), list(_assumptions(wanted))
-    families = {name: _family(wanted, name) for name in wanted.families}
-    make_cells(wanted)
+    story = [("assumed", assumption) for assumption in assumptions(wanted)]
+    wanted = wanted.model_copy(update=own)
+    make_cells(wanted)  # so that a plan that is refused leaves no store behind
     with Store.open(store, create=True) as opened:
         if wanted.name in Campaign.names(opened):
             _check_simulated(Campaign.open(opened, wanted.name), wanted)
         version = plan_campaign(wanted, store=opened)
         campaign = Campaign.open(opened, wanted.name)
         story.append(("plan", f"{version.scheduled:,} attempts in {len(version.planned):,} cells."))
-        with rig.recorder(
-            opened, campaign=campaign, metadata={"calibrated_at": datetime.now(UTC)}
-        ) as recorder:
-            crew = _Crew(rig, recorder, campaign, families, mishaps=plan is None)
+        calibrated = {"calibrated_at": datetime.now(UTC)}
+        options = {"campaign": campaign, "metadata": calibrated, "on_alert": lambda alert: None}
+        with rig.recorder(opened, **options) as recorder:
+            crew = _Crew(rig, recorder, campaign, mishaps=plan is None)
             story += crew.collect(progress or (lambda done, total: None))
         release = None if campaign.obstacles(recorder.rig) else _release(campaign)
         if release:
@@ -106,7 +101,6 @@ class _Crew:
     rig: SimulatedRig
     recorder: Recorder
     campaign: Campaign
-    families: dict[str, Twist]
     mishaps: bool
 
     def collect(self, progress: Callable[[int, int], None]) -> Iterator[Line]:
@@ -152,51 +146,10 @@ class _Crew:
             yield step, f"Its retry, {record.id}, ended in {record.outcome}."
 
     def _attempt(
-        self, slot: Slot, faults: RigFaults | None, mishaps: Sequence[Twist], **options: str
+        self, slot: Slot, faults: RigFaults | None, mishaps: Sequence[Twist], **options: Any
     ) -> Record:
-        twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in slot.conditions.items()]
-        twists += [self.families[slot.family]] if slot.family else []
-        stage = Stage(self.rig.task.name, [*twists, *mishaps])
-        operator = OPERATORS[_scripted(self.campaign.plan, slot.operator)]
-        control = stage.control(operator, np.random.default_rng(slot.number))
-        scene = stage.scene(slot.seed)
-        if slot.start_from:
-            scene = int(str(self.campaign.store.get(slot.start_from).metadata["scene"]))
-        attempt = self.rig.record(
-            self.recorder, control, task=stage, scene=scene, faults=faults, **options
-        )
-        return attempt.result()
-
-
-def _family(plan: Plan, name: str) -> Twist:
-    family = plan.families[name]
-    twist, section = FAMILIES.get(family.kind), f"families.{name}.settings"
-    if twist is None:
-        return Twist()
-    return parse_settings(twist, family.settings, "The plan", CampaignError, section=section)
-
-
-def _scripted(plan: Plan, operator: str | None) -> str:
-    if operator is None or operator in OPERATORS:
-        return operator or "expert"
-    return _STAND_INS[plan.operators.index(operator) % len(_STAND_INS)]
-
-
-def _assumptions(plan: Plan) -> Iterator[Line]:
-    if plan.task not in TASKS:
-        yield "assumed", "The task is no Meta-World task, so pick-place stands in for it."
-    if others := [name for name in plan.operators if name not in OPERATORS]:
-        played = ", ".join(f"{name} as {_scripted(plan, name)}" for name in others)
-        yield "assumed", f"Scripted operators stand in: {played}."
-    inert = [
-        f"{factor} = {level}"
-        for factor, levels in plan.factors.items()
-        for level in levels
-        if level not in CONDITIONS.get(factor, ())
-    ]
-    inert += [name for name, family in plan.families.items() if family.kind not in FAMILIES]
-    if inert:
-        yield "assumed", f"These change nothing in the simulator: {', '.join(inert)}."
+        staged = stage_slot(self.rig.task.name, self.campaign, slot, mishaps)
+        return self.rig.record(self.recorder, faults=faults, **staged | options).result()
 
 
 def _check_simulated(campaign: Campaign, plan: Plan) -> None:

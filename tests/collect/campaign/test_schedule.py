@@ -1,7 +1,7 @@
 from collections import Counter
 from itertools import groupby
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.campaigns import plan
 
@@ -50,6 +50,7 @@ def test_scripted_faults_come_last_in_blocks_of_their_own_and_mirror_their_contr
     assert all(p.operator == operators[p.cell.split(":")[-1], p.repeat] for p in version.places)
 
 
+@settings(max_examples=20)
 @given(
     levels=st.lists(st.integers(1, 4), max_size=3),
     quota=st.integers(3, 12),

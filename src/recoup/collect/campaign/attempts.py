@@ -20,7 +20,8 @@ Mask = NDArray[np.bool_]
 TRIALS = ("nominal", "cancel")
 """The preflight trials, as the metadata `preflight_trial` names them."""
 
-MEASURES = ("saturation", "sync_residual_ms", "frame_loss")
+_SYNC = "sync_residual_ms"
+MEASURES = ("saturation", _SYNC, "frame_loss")
 SOUGHT = {
     "quarantined": Filter(route=(Route.QUARANTINE,)),
     "safety_review": Filter(route=(Route.SAFETY_REVIEW,)),
@@ -133,12 +134,23 @@ class Attempts:
 
 
 def _read(catalogue: Catalogue, where: Filter, around: Filter) -> pa.Table:
-    table = catalogue.table(
-        where, columns=(*_COLUMNS, "retry_of", "duration_s"), metadata=_METADATA, measures=MEASURES
-    )
+    columns, metadata = (*_COLUMNS, "retry_of", "duration_s"), (*_METADATA, _SYNC)
+    table = catalogue.table(where, columns=columns, metadata=metadata, measures=MEASURES)
+    # The recorder notes what preflight measured, and the gates measure the recording itself.
+    noted = table[_SYNC].combine_chunks().dictionary_encode()
+    numbers = pa.array(map(_number, noted.dictionary.to_pylist()), pa.float64()).take(noted.indices)
+    residuals = pc.max_element_wise(numbers, table[f"measure.{_SYNC}"])
+    table = table.drop_columns([_SYNC, f"measure.{_SYNC}"]).append_column(_SYNC, residuals)
     for name, sought in SOUGHT.items():
         table = table.append_column(name, _among(table, catalogue.ids(around & sought)))
     return table
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
 
 
 def _among(table: pa.Table, ids: Collection[str]) -> pa.ChunkedArray:

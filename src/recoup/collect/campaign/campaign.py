@@ -71,6 +71,9 @@ class Campaign:
     @property
     def version(self) -> Version:
         """The version in force, with its cells and its order."""
+        known = self._latest
+        if known and not self.store.events(Kind.PLANNED, self.name, after=known.position):
+            return known.version
         return self._state().version
 
     @property

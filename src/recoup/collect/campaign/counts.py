@@ -30,7 +30,8 @@ _DISTURBED = Filter(cause=(Cause.SCENE_DISTURBANCE,))
 _ABORTED = Filter(outcome=(Outcome.OPERATOR_ABORT,))
 _STOPPED = Filter(outcome=(Outcome.SAFETY_STOP,))
 
-RELEASED = Filter(pinned_by=("release:*",))
+RELEASE_HOLDER = "release:"
+_RELEASED = Filter(pinned_by=(f"{RELEASE_HOLDER}*",))
 
 FUNNEL = {
     "opened": Count("opened", Filter(), None, "every attempt, retries included"),
@@ -45,7 +46,7 @@ FUNNEL = {
         "overlaps successful",
     ),
     "quarantined": Count("quarantined", SOUGHT["quarantined"], "opened", "never valid"),
-    "release_selected": Count("in a release", RELEASED, "opened", "may overlap any other count"),
+    "release_selected": Count("in a release", _RELEASED, "opened", "may overlap any other count"),
 }
 """Counts that overlap."""
 

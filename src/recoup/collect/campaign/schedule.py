@@ -18,7 +18,7 @@ from recoup.collect.campaign.cells import Cell
 from recoup.collect.campaign.plan import Plan
 
 _CANDIDATES = 8
-_SEARCHED_SLOTS = 2_000
+_SEARCHED_SLOTS = 500
 """A small plan is dealt several times, up to this many slots in all, and the evenest deal wins."""
 
 

@@ -1,5 +1,6 @@
 """How a campaign stands: counts that reconcile, coverage, shares, quality and warnings."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from recoup.collect.campaign.attempts import MEASURES, Coded, Mask, of_campaign
 from recoup.collect.campaign.confounding import Confound
-from recoup.collect.campaign.counts import COUNTS, ENDINGS, RELEASED, mask
+from recoup.collect.campaign.counts import COUNTS, ENDINGS, RELEASE_HOLDER, mask
 from recoup.collect.campaign.drift import Drift, drifts
 from recoup.collect.campaign.effects import Effect, effects
 from recoup.collect.campaign.obstacles import Obstacle, stops, unauthorised
@@ -19,6 +20,7 @@ from recoup.model.finding import tidy
 from recoup.model.statistics import Rate
 from recoup.store.catalogue import Catalogue
 from recoup.store.filter import Filter
+from recoup.store.record import Status
 
 GROUPS = ("cell", "operator", "session", "block", "rig", "try")
 """What the counts are broken down by. `try` is `first` or `retry`."""
@@ -145,7 +147,8 @@ class CampaignStatus:
 def status_of(catalogue: Catalogue, state: State) -> CampaignStatus:
     """The status of a campaign in this state."""
     version, attempts = state.version, state.attempts
-    released = attempts.named(catalogue.ids(RELEASED))
+    held = (ids for holder, ids in catalogue.pins().items() if holder.startswith(RELEASE_HOLDER))
+    released = attempts.named(list(itertools.chain(*held)))
     rows = {n: released if n == "release_selected" else mask(attempts, n) for n in COUNTS}
     places = {
         "scheduled": np.ones(version.scheduled, dtype=bool),
@@ -191,10 +194,11 @@ def _broken_down(
     tallies = {n: planned[key].counts(chosen) for n, chosen in places.items() if key in planned}
     tallies |= {name: column.counts(chosen) for name, chosen in rows.items()}
     scheduled, opened = tallies.get("scheduled", {}), tallies["opened"]
+    groups = [g for g in scheduled | opened if opened.get(g) or (g and scheduled.get(g))]
+    table = zip(*([tally.get(g, 0) for g in groups] for tally in tallies.values()), strict=True)
     return {
-        NOT_GIVEN if group is None else group: {n: t.get(group, 0) for n, t in tallies.items()}
-        for group in scheduled | opened
-        if opened.get(group) or (group is not None and scheduled.get(group))
+        NOT_GIVEN if group is None else group: dict(zip(tallies, row, strict=True))
+        for group, row in zip(groups, table, strict=True)
     }
 
 
@@ -214,10 +218,10 @@ def _shares(version: Version, cells: Mapping[str, Counts]) -> Iterator[Share]:
 
 
 def _measures(state: State) -> dict[str, Spread]:
-    spreads = {}
+    spreads, recorded = {}, state.attempts["status"].among([Status.RECORDED])
     for name in ("duration_s", *MEASURES):
         values = state.attempts.numbers(name)
-        values = values[np.isfinite(values) & state.attempts["status"].among(["recorded"])]
+        values = values[np.isfinite(values) & recorded]
         marks = np.percentile(values, (50, 95, 100)) if len(values) else np.full(3, np.nan)
         spreads[name] = Spread(len(values), *map(tidy, marks.tolist()))
     return spreads
