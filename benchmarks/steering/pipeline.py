@@ -15,7 +15,7 @@ from recoup.curate.release.ledger import list_releases
 from recoup.learn.experience import load_experience
 from recoup.learn.guidance import Guide, steered
 from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
-from recoup.learn.strength import STRENGTHS, choose_strength
+from recoup.learn.strength import STRENGTHS, choose_strength, chosen_strength
 from recoup.learn.value import ValueModel, ValueSettings
 from recoup.learn.value_training import train_value
 from recoup.runtime.executor import Executor
@@ -45,7 +45,7 @@ class Run:
     work: Path
     episodes: int
     executor: Executor
-    _read: dict = field(default_factory=dict)
+    _read: dict = field(default_factory=dict, init=False)
 
     @cached_property
     def folder(self):
@@ -124,7 +124,10 @@ class Run:
             self.task, self.policy, value, numbers, executor=self.executor
         ).strength
 
-    def guided(self, value, strength, best_of=None):
+    def guided(self, value, strength=None, best_of=None):
+        """The steered policy and its notes; by default at the strength that was chosen."""
+        if strength is None:
+            strength = chosen_strength(value, self.task, self.policy)
         guide = Guide(value, strength, self.task)
         return steered(self.policy, guide, best_of=best_of), {"strength": strength}
 

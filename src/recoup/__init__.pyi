@@ -44,6 +44,19 @@ from .formats.base import Scope as Scope
 from .formats.conformance import ReaderConformance as ReaderConformance
 from .formats.discovery import open_datasets as open_datasets
 from .formats.file_reader import FileReader as FileReader
+from .learn.experience import load_experience as load_experience
+from .learn.guidance import BestOfN as BestOfN
+from .learn.guidance import Guide as Guide
+from .learn.guidance import steered as steered
+from .learn.lerobot import LeRobotGuide as LeRobotGuide
+from .learn.policy import ChunkPolicy as ChunkPolicy
+from .learn.policy import PolicySettings as PolicySettings
+from .learn.policy import train_policy as train_policy
+from .learn.strength import best_strength as best_strength
+from .learn.strength import choose_strength as choose_strength
+from .learn.value import ValueModel as ValueModel
+from .learn.value import ValueSettings as ValueSettings
+from .learn.value_training import train_value as train_value
 from .model.contract import Contract as Contract
 from .model.episode import Episode as Episode
 from .model.episode import Marker as Marker
@@ -51,9 +64,13 @@ from .model.episode import Source as Source
 from .model.errors import RecoupError as RecoupError
 from .model.finding import Finding as Finding
 from .model.label import Label as Label
+from .model.policy import Policy as Policy
 from .report.html import write_report as write_report
+from .sim.gym_task import GymTask as GymTask
 from .sim.rig import SimulatedRig as SimulatedRig
 from .sim.rig_faults import RigFaults as RigFaults
+from .sim.rollout import roll_out as roll_out
+from .sim.tasks import scenes as scenes
 from .sim.wrapper import RecordAttempts as RecordAttempts
 from .store.extract import extract as extract
 from .store.filter import Filter as Filter
@@ -61,5 +78,6 @@ from .store.record import Record as Record
 from .store.store import Store as Store
 from .store.verify import verify as verify
 from .web.server import serve as serve
+from .workflows.rollouts import record_rollouts as record_rollouts
 
 __version__: str

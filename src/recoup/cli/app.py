@@ -23,6 +23,8 @@ _COMMAND_MODULES = (
     "release",
     "campaign",
     "simulate",
+    "train",
+    "rollout",
     "serve",
 )
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 import recoup
-from recoup.model.errors import ModelError
+from recoup.model.errors import ModelError, UsageError
 from recoup.model.settings import Settings
 from recoup.runtime.files import PathLike, check_writable, replacing
 
@@ -57,6 +57,11 @@ class Model(torch.nn.Module):
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()[:12]
 
+    def as_json(self) -> dict[str, Any]:
+        """Its kind, fingerprint and card as plain data."""
+        card = self.card.model_dump(mode="json")
+        return {"kind": self.kind, "fingerprint": self.fingerprint(), **card}
+
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a file that `save` wrote, onto the CPU."""
@@ -75,6 +80,8 @@ class Model(torch.nn.Module):
 def check_destination(path: PathLike) -> Path:
     """Refuse, before any training, a place where a model cannot be written."""
     file = Path(path).expanduser()
+    if file.suffix.lower() != SUFFIX:
+        raise UsageError(f"Cannot write a model to {file}.", f"Give a name ending in {SUFFIX}.")
     check_writable(file, "model", suffixes=(SUFFIX,))
     return file
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from recoup.learn.policy import ChunkPolicy, Steer
@@ -38,16 +40,14 @@ class Guide:
         """What moves (batch, steps, action) chunks that start from these observations."""
         if not self.strength:
             return lambda chunks: chunks
-        with torch.no_grad():
+        with torch.inference_mode():
             critic = self.critic(observations)
         pace = self.strength / float(self.value.usual_slope)
 
-        @torch.no_grad()
         def steer(chunks: Tensor) -> Tensor:
-            spread, slope = torch.var_mean(critic.slopes(critic.moves(chunks)), dim=0)
-            agreement = slope.square()
-            shift = slope.mul_(pace).mul_(agreement).div_(spread.add_(agreement).add_(1e-12))
-            return self.shifted(chunks, shift)
+            with torch.inference_mode():
+                slopes = critic.slopes(critic.moves(chunks)).cpu().numpy()
+            return self.shifted(chunks, pace * _agreed(slopes))
 
         return steer
 
@@ -56,11 +56,28 @@ class Guide:
         tasks = self.value.card.tasks
         return self.value.at(observations, self.task or (tasks[0] if len(tasks) == 1 else None))
 
-    def shifted(self, chunks: Tensor, shifts: Tensor) -> Tensor:
+    def shifted(self, chunks: Tensor, shifts: NDArray[Any]) -> Tensor:
         """Each chunk moved by its (batch, action) shift, never out of the actions' range."""
-        centre, spread = self.value.actions.centre, self.value.actions.spread
-        moved = torch.addcmul(chunks, shifts.renorm(2, 0, self.max_shift)[:, None], spread)
-        return moved.clamp_(chunks.minimum(centre - spread), chunks.maximum(centre + spread))
+        low, high = self._range
+        lengths = np.sqrt((shifts * shifts).sum(1, keepdims=True))
+        shifts = shifts * np.minimum(1, self.max_shift / (lengths + 1e-12)) * ((high - low) / 2)
+        plain = chunks.cpu().numpy()  # On arrays this small, NumPy takes a third of torch's time.
+        moved = np.maximum(plain + shifts[:, None], np.minimum(plain, low))
+        return torch.from_numpy(np.minimum(moved, np.maximum(plain, high))).to(chunks)
+
+    @cached_property
+    def _range(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        scaler = self.value.actions
+        return (scaler.centre - scaler.spread).cpu().numpy(), (
+            scaler.centre + scaler.spread
+        ).cpu().numpy()
+
+
+def _agreed(slopes: NDArray[Any]) -> NDArray[Any]:
+    """The members' mean m, times m² / (m² + their variance)."""
+    mean = slopes.sum(0) / len(slopes)
+    variance = np.square(slopes - mean).sum(0) / (len(slopes) - 1)
+    return np.asarray(mean * mean * mean / (mean * mean + variance + 1e-12))
 
 
 @dataclass(frozen=True)
@@ -113,7 +130,7 @@ class BestOfN:
         shifts = np.zeros((batch, self.n, width))
         shifts[:, 1:] = [rng.standard_normal((self.n - 1, width)) for rng in rngs]
         shifts *= self.guide.strength / math.sqrt(width)
-        chunks = self.guide.shifted(chunks, torch.from_numpy(shifts).flatten(0, 1))
+        chunks = self.guide.shifted(chunks, shifts.reshape(-1, width))
         chunks = chunks.unflatten(0, (batch, self.n))
         scores = critic.scores(critic.moves(chunks.float()))
         doubt, gain = torch.std_mean(scores - scores[..., :1], dim=0)

@@ -27,7 +27,7 @@ class LeRobotGuide:
 
     @classmethod
     def of(cls, policy: Any, guide: Guide, stats: Any) -> "LeRobotGuide":
-        """With the normalisation that `policy` was trained under; `stats` is `dataset.meta.stats`."""
+        """With the normalisation under which `policy` learnt from `dataset.meta.stats`."""
         mode = policy.config.normalization_mapping.get("ACTION", "IDENTITY")
         mode = getattr(mode, "value", mode)
         ends = {
@@ -93,18 +93,19 @@ class LeRobotGuide:
         """From clean samples to their shifts. Steps before `first` and padding are left alone."""
         steer: Steer = self.guide.steer(states)
         width = len(self.guide.value.card.columns.action)
+        device = self.guide.value.read.device
         centre, spread = (
-            torch.tensor(np.asarray(part), dtype=torch.float32)
+            torch.tensor(np.asarray(part), dtype=torch.float32, device=device)
             for part in (self.centre, self.spread)
         )
 
         def shift(clean: Tensor) -> Tensor:
             if clean.shape[-1] < width:
                 raise ModelError(
-                    f"The policy has {clean.shape[-1]} action columns, and the value model {width}.",
+                    f"The policy has {clean.shape[-1]} action columns; the value model, {width}.",
                     "Train the value model on this policy's rollouts.",
                 )
-            actions = clean[:, first:, :width].detach().float().cpu() * spread + centre
+            actions = clean[:, first:, :width].detach().to(device, torch.float32) * spread + centre
             shifts = torch.zeros_like(clean)
             moved = steer(actions) - actions
             shifts[:, first:, :width] = torch.where(spread > 0, moved / spread, 0).to(clean)

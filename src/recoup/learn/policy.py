@@ -90,7 +90,7 @@ class ChunkPolicy(Model):
     ) -> Floats:
         """See `Policy.act`."""
         noise = np.stack([rng.standard_normal(self.shape, dtype=np.float32) for rng in rngs])
-        states = state_tensor(observations, self.card.columns, self.states.centre.device)
+        states = state_tensor(observations, self.card.columns, self.states.centre)
         with torch.inference_mode():
             chunks = self.sample(states, torch.from_numpy(noise).to(states.device), steer)
         return chunks[:, : self.card.settings.execute].double().cpu().numpy()
@@ -141,9 +141,9 @@ class ChunkPolicy(Model):
         return hidden.view(mixed.shape)
 
 
-def state_tensor(observations: ArrayLike, columns: Columns, device: torch.device) -> Tensor:
+def state_tensor(observations: ArrayLike, columns: Columns, like: Tensor) -> Tensor:
     """A batch of observations for a model with these columns."""
-    states = torch.tensor(np.asarray(observations), dtype=torch.float32, device=device)
+    states = torch.tensor(np.asarray(observations), dtype=like.dtype, device=like.device)
     if states.ndim != 2 or states.shape[1] != len(columns.state):
         raise ModelError(
             f"The model takes {len(columns.state)} state columns, but got {tuple(states.shape)}.",

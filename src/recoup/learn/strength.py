@@ -41,7 +41,7 @@ def choose_strength(
     strength, tried = best_strength(outcomes)
     chosen = Calibration(
         task=task.name,
-        policy=_identity(policy),
+        policy=identity(policy),
         method="gradient" if best_of is None else "best-of-n",
         strength=strength,
         tried=tried,
@@ -91,8 +91,9 @@ def chosen_strength(
 
 def _same_use(calibration: Calibration, task: str, policy: Policy, best_of: int | None) -> bool:
     same_method = (calibration.method == "gradient") == (best_of is None)
-    return same_method and (calibration.task, calibration.policy) == (task, _identity(policy))
+    return same_method and (calibration.task, calibration.policy) == (task, identity(policy))
 
 
-def _identity(policy: Policy) -> str:
+def identity(policy: Policy) -> str:
+    """A policy's fingerprint, or for a black box the name of its class."""
     return policy.fingerprint() if isinstance(policy, Model) else type(policy).__name__

@@ -147,37 +147,37 @@ class ValueModel(Model):
         return self.for_task.new_zeros(()) if known is None else self.for_task[:, known, None]
 
     def _tensor(self, observations: ArrayLike) -> Tensor:
-        return state_tensor(observations, self.card.columns, self.read.device)
+        return state_tensor(observations, self.card.columns, self.read)
 
 
 class Critic:
     """A value model at a batch of states. Moves are mean actions, scaled to [-1, 1]."""
 
     def __init__(self, model: ValueModel, drift: Tensor, gain: Tensor, task_bias: Tensor) -> None:
-        self._model, self._drift, self._gain, self._task_bias = model, drift, gain, task_bias
+        # The first layer is linear in the move, so all but the move is worked out once.
+        weight = model.first.weight * model.read[:, None]
+        self._offset = (drift @ weight).add_(model.first.bias).add_(task_bias)
+        self._gain = gain @ weight[:, None]
+        self._second, self._last, self._scaled = model.second, model.last, model.actions.forward
+        self._chunk = model.card.settings.chunk
 
     def moves(self, chunks: Tensor) -> Tensor:
         """From (..., steps, action) chunks in the actions' units, of which the first are run."""
-        executed = chunks[..., : self._model.card.settings.chunk, :]
-        return self._model.actions.forward(executed.mean(-2))
+        return self._scaled(chunks[..., : self._chunk, :].mean(-2))
 
     def scores(self, moves: Tensor) -> Tensor:
         """Each member's score, (members, batch, options), for (batch, options, action) moves."""
-        reached = torch.baddbmm(self._drift[:, None], moves, self._gain).flatten(0, 1)
-        members = len(self._model.for_task)
-        logits = self._model.logits(reached.expand(members, -1, -1), self._task_bias)
-        return logits.view(members, *moves.shape[:2])
+        inner = (self._offset[:, :, None] + moves @ self._gain).flatten(1, 2)
+        outer = self._second.forward(silu(inner))
+        return self._last.forward(silu(outer)).view(-1, *moves.shape[:2])
 
     def slopes(self, moves: Tensor) -> Tensor:
         """Each member's gradient of its score, (members, batch, action), at (batch, action) moves.
 
         It is written out because autograd would cost several times the policy's own step.
         """
-        model, backward = self._model, torch.ops.aten.silu_backward
-        first, second, last = model.first, model.second, model.last
-        reached = torch.baddbmm(self._drift[:, None], moves[:, None], self._gain)[:, 0] * model.read
-        inner = first.forward(reached.expand(len(first.weight), -1, -1)).add_(self._task_bias)
-        outer = second.forward(silu(inner))
-        slope = backward(last.weight.mT.expand_as(outer), outer).bmm(second.weight.mT)
-        slope = backward(slope, inner).bmm(first.weight.mT).mul_(model.read)
-        return torch.bmm(slope.transpose(0, 1), self._gain.mT).transpose(0, 1)
+        backward = torch.ops.aten.silu_backward.default
+        inner = (moves.unsqueeze(2) * self._gain).sum(2).add_(self._offset)
+        outer = self._second.forward(silu(inner))
+        slope = backward(self._last.weight.mT.expand_as(outer), outer).bmm(self._second.weight.mT)
+        return (self._gain * backward(slope, inner).unsqueeze(2)).sum(3)

@@ -4,6 +4,7 @@ The target of a state is a blend of what followed and of the model's own value o
 leans to whichever is better, so that a good stretch of a failed attempt keeps its credit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -173,12 +174,14 @@ def _fit_values(model: ValueModel, steps: _Steps, progress: Progress | None) -> 
     # The last row stands for a task without a name, which is how a new task is met.
     told = torch.eye(len(model.card.tasks) + 1, device=device)[:, :-1]
 
+    draw = _sampler(steps.task, settings)
+
     def loss() -> Tensor:
         nonlocal targets, done
         if done and done % every == 0:
             targets = _blended(model, steps, features, told, outcomes)
         done += 1
-        rows = torch.randint(len(features), (settings.members, settings.batch), device=device)
+        rows = draw()
         unnamed = torch.rand(rows.shape, device=device) < _UNNAMED_SHARE
         task = torch.where(unnamed, -1, steps.task[rows])
         seen = features[rows]
@@ -193,6 +196,28 @@ def _fit_values(model: ValueModel, steps: _Steps, progress: Progress | None) -> 
         weight_decay=_WEIGHT_DECAY,
         progress=progress,
     )
+
+
+def _sampler(task: Tensor, settings: ValueSettings) -> Callable[[], Tensor]:
+    """Draws (members, batch) rows, equally from each task.
+
+    Of three tasks or more, each member misses some. Members then disagree on what does not carry
+    over between tasks, and guidance backs off there.
+    """
+    shape, device = (settings.members, settings.batch), task.device
+    sizes = task.unique(return_counts=True)[1]
+    if len(sizes) == 1:
+        return lambda: torch.randint(len(task), shape, device=device)
+    order, starts = task.argsort(stable=True), sizes.cumsum(0) - sizes
+    shares = torch.ones(settings.members, len(sizes), device=device)
+    if len(sizes) >= 3:
+        shares[torch.arange(len(sizes)) % settings.members, torch.arange(len(sizes))] = 0
+
+    def draw() -> Tensor:
+        drawn = shares.multinomial(settings.batch, replacement=True)
+        return order[starts[drawn] + torch.randint(2**40, shape, device=device) % sizes[drawn]]
+
+    return draw
 
 
 @torch.no_grad()

@@ -1,0 +1,160 @@
+import copy
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.learning import GATE, QUICK, Veering, episodes, policy, rngs, value
+
+from recoup.learn.experience import load_experience
+from recoup.learn.guidance import BestOfN, Guide, GuidedPolicy, steered
+from recoup.learn.strength import best_strength, choose_strength, chosen_strength
+from recoup.learn.value import ValueModel
+from recoup.learn.value_training import train_value
+from recoup.model.errors import ModelError, UsageError
+from recoup.sim.rollout import roll_out, success_rate
+from recoup.sim.tasks import scenes
+
+STATES = np.array([[0.1, 0.1], [0.5, -0.2], [0.8, 0.2], [0.3, 0.0]])
+SAMPLERS = ["diffusion", "flow"]
+
+
+def successes(actor):
+    return success_rate(roll_out(GATE, actor, scenes("test", 40))).count
+
+
+def test_the_gradient_matches_finite_differences():
+    model = copy.deepcopy(value()).double()
+    model.read[0] = 0
+    critic = model.at(STATES, GATE.name)
+    moves = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (4, 2)))
+    steps = 1e-6 * torch.eye(2, dtype=torch.float64)
+    measured = (
+        critic.scores(moves[:, None] + steps) - critic.scores(moves[:, None] - steps)
+    ) / 2e-6
+    assert measured.abs().max() > 0.1
+    torch.testing.assert_close(critic.slopes(moves), measured, rtol=1e-5, atol=1e-7)
+
+
+def test_a_score_is_the_value_of_where_the_move_leads():
+    model, moves = value(), torch.full((4, 1, 2), 0.3)
+    drift, gain = model.outlook(model.features(torch.tensor(STATES).float()))
+    reached = (drift + (moves @ gain)[:, 0]).expand(QUICK.members, -1, -1)
+    expected = model.logits(reached, model.for_task[:, :1])
+    torch.testing.assert_close(model.at(STATES, GATE.name).scores(moves)[..., 0], expected)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_strength_zero_reproduces_the_base_policy(sampler):
+    plain = policy(sampler).act(STATES, rngs(4))
+    still, moved = (GuidedPolicy(policy(sampler), Guide(value(), s)) for s in (0, 0.1))
+    np.testing.assert_array_equal(still.act(STATES, rngs(4)), plain)
+    assert np.abs(moved.act(STATES, rngs(4)) - plain).max() > 0.01
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_guidance_removes_failures_and_leaves_the_weights_alone(sampler):
+    base = policy(sampler)
+    before = base.fingerprint()
+    assert successes(base) <= 20
+    assert successes(pickle.loads(pickle.dumps(steered(base, Guide(value(), 0.2))))) >= 34
+    assert base.fingerprint() == before
+
+
+def test_best_of_n_steers_a_black_box():
+    assert successes(Veering()) <= 20
+    assert successes(steered(Veering(), Guide(value(), 0.2), best_of=8)) >= 34
+
+
+def test_the_best_of_one_is_the_policy_itself():
+    best = BestOfN(Veering(), Guide(value(), 0.3), 1)
+    np.testing.assert_array_equal(best.act(STATES, rngs(4)), Veering().act(STATES, rngs(4)))
+
+
+def test_shifts_are_bounded_and_stay_within_the_limits():
+    chunks = torch.tensor([0.95, 0.0]).repeat(4, 8, 1)
+    moved = Guide(value(), 1000, max_shift=0.2).steer(STATES)(chunks)
+    lengths = (moved - chunks).norm(dim=2)
+    assert 0.15 < lengths.max() <= 0.2 + 1e-6
+    assert moved.abs().max() <= 1
+
+
+def test_an_action_that_is_out_of_range_already_is_not_pulled_in():
+    chunks = torch.full((1, 4, 2), 3.0)
+    assert (Guide(value(), 0.1).shifted(chunks, np.array([[0.1, 0.0]])) == 3).all()
+
+
+def test_guidance_backs_off_where_the_members_disagree():
+    split = copy.deepcopy(value())
+    with torch.no_grad():
+        for parameter in (*split.first.parameters(), *split.second.parameters(), split.for_task):
+            parameter[:] = parameter[0].clone()
+        split.last.weight[:] = split.last.weight[0].clone()
+        chunks = torch.zeros(4, 4, 2)
+        agreed = Guide(split, 0.01).steer(STATES)(chunks)
+        split.last.weight *= torch.tensor([5.0, -3, 5, -3])[:, None, None]  # The mean is the same.
+    assert Guide(split, 0.01).steer(STATES)(chunks).norm() < 0.1 * agreed.norm()
+
+
+def test_a_model_of_several_tasks_tells_them_apart_and_steers_a_new_one():
+    one = load_experience(episodes())
+    names = ("a", "b", "c")
+    slow = [replace(t, task="slow", negative=True) for t in one.trajectories[:20]]
+    mixed = one.only([*(replace(t, task=names[i % 3]) for i, t in enumerate(one)), *slow])
+    model = train_value(mixed, QUICK)
+    ahead = np.array([[0.9, 0.0]])
+    assert model.values(ahead, "slow") < model.values(ahead, "new") < model.values(ahead, "a")
+    assert successes(steered(policy(), Guide(model, 0.2, "new"))) >= successes(policy()) + 10
+
+
+def test_a_strength_is_chosen_on_validation_and_kept_with_the_model(tmp_path):
+    model = copy.deepcopy(value())
+    chosen = choose_strength(GATE, policy(), model, scenes("validation", 20), strengths=[0.2])
+    assert [tried.strength for tried in chosen.tried] == [0, 0.2]
+    again = ValueModel.load(model.save(tmp_path / "v.safetensors"))
+    assert chosen_strength(again, GATE.name, policy()) == 0.2
+    for other in ((GATE.name, policy("flow")), ("push", policy())):
+        with pytest.raises(ModelError, match="No strength has been chosen"):
+            chosen_strength(again, *other)
+
+
+def test_a_harmful_model_gets_strength_zero():
+    harmful = copy.deepcopy(value())
+    harmful.last.weight.data *= -1
+    chosen = choose_strength(GATE, policy(), harmful, scenes("validation", 20), strengths=[0.2])
+    assert chosen.strength == 0 and chosen.tried[1].broken > 0
+
+
+def test_test_scenes_are_never_used_for_choosing():
+    with pytest.raises(UsageError, match="Test scenes"):
+        choose_strength(GATE, policy(), value(), scenes("test", 2))
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "strength"),
+    [
+        ({0: "0011", 0.1: "0111"}, 0),
+        ({0: "000011", 0.1: "111000"}, 0),
+        ({0: "0001", 0.1: "0111", 0.2: "1101"}, 0.1),
+        ({0: "0001", 0.1: "0111", 0.2: "1111"}, 0.2),
+    ],
+)
+def test_a_strength_must_beat_zero_by_more_than_chance(outcomes, strength):
+    assert best_strength({s: [c == "1" for c in o] for s, o in outcomes.items()})[0] == strength
+
+
+@pytest.mark.parametrize(
+    ("make", "says"),
+    [
+        (lambda: Guide(value(), -0.1), "strength cannot be"),
+        (lambda: Guide(value(), float("nan")), "strength cannot be"),
+        (lambda: BestOfN(Veering(), Guide(value(), 0), 0), "best of 0"),
+        (lambda: steered(Veering(), Guide(value(), 0.1)), "Use best-of-N"),
+        (lambda: Guide(value(), 0.1).steer(np.zeros((1, 3))), "takes 2 state columns"),
+        (lambda: best_strength({0.1: [True]}), "compared with 0"),
+    ],
+)
+def test_misuse_is_explained(make, says):
+    with pytest.raises((ModelError, UsageError), match=says):
+        make()
