@@ -70,6 +70,7 @@ def test_the_batch_reconciles_and_a_retry_adds_to_opened_but_not_to_scheduled(ba
     assert picked(status.counts, "scheduled", "opened", "retries", "filled") == [32, 33, 1, 30]
     assert [row["opened"] for row in status.by["try"].values()] == [32, 1]
     assert status.counts["release_selected"] == 26
+    assert list(campaign.status(by="rig").by) == ["cell", "block", "rig"]
     assert status.unfilled == [tickets[n].id for n in (3, 30)]
     assert_every_count_leads_to_its_episodes(campaign, groups=("session", "try"))
     assert Campaign.open(campaign.store).status().as_json() == status.as_json()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -16,7 +16,7 @@ from recoup.collect.campaign.obstacles import STEPS, Obstacle, Step, stops, unau
 from recoup.collect.campaign.plan import Plan
 from recoup.collect.campaign.slots import Slot
 from recoup.collect.campaign.state import Kind, State, campaign_names
-from recoup.collect.campaign.status import CampaignStatus, status_of
+from recoup.collect.campaign.status import GROUPS, CampaignStatus, status_of
 from recoup.collect.campaign.version import Version
 from recoup.model.contract import Contract
 from recoup.model.errors import CampaignError, UsageError, suggest
@@ -86,9 +86,9 @@ class Campaign:
         """The task contract that was frozen with the plan."""
         return self.plan.contract
 
-    def status(self) -> CampaignStatus:
-        """The counts, the coverage and the warnings, as of now."""
-        return status_of(self.store, self._state())
+    def status(self, by: Iterable[str] = GROUPS) -> CampaignStatus:
+        """The counts, the coverage and the warnings, as of now. Fewer groups are quicker."""
+        return status_of(self._state(), [by] if isinstance(by, str) else by)
 
     def obstacles(self, rig: str | None = None) -> list[Obstacle]:
         """What stops the campaign, and what this rig lacks. With none, it may collect."""

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from recoup.collect.campaign.attempts import Attempts, Coded, Mask
 from recoup.collect.campaign.confounding import Confound, in_attempts
+from recoup.collect.campaign.counts import RELEASE_HOLDER
 from recoup.collect.campaign.plan import Plan
 from recoup.collect.campaign.version import Version
 from recoup.store.catalogue import Catalogue
@@ -29,12 +31,13 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """The current version, the campaign's own events, and its attempts, as of `position`."""
+    """The current version, the campaign's own events, its attempts, and the ids in any release."""
 
     position: int
     version: Version
     events: tuple[Event, ...]
     attempts: Attempts
+    released: pa.Array
 
     @classmethod
     def read(cls, catalogue: Catalogue, name: str, earlier: "State | None" = None) -> "State":
@@ -47,14 +50,16 @@ class State:
             events = (*earlier.events, *(e for e in since if _is_own(e, name)))
             changed = {e.subject for e in since if e.kind.startswith("attempt.")}
             attempts = earlier.attempts.updated(catalogue, name, list(changed))
+            repinned = any(e.kind.startswith("pin.") for e in since)
+            released = _released(catalogue) if repinned else earlier.released
         else:
             every = catalogue.events(subject=name)
             events = tuple(e for e in every if _is_own(e, name) and e.position <= position)
-            attempts = Attempts.read(catalogue, name)
+            attempts, released = Attempts.read(catalogue, name), _released(catalogue)
         planned = [event for event in events if event.kind == Kind.PLANNED]
         if earlier and earlier.version.number == len(planned):
-            return cls(position, earlier.version, events, attempts)
-        return cls(position, Version.read(planned[-1]), events, attempts)
+            return cls(position, earlier.version, events, attempts, released)
+        return cls(position, Version.read(planned[-1]), events, attempts, released)
 
     @property
     def plan(self) -> Plan:
@@ -89,6 +94,11 @@ class State:
 def campaign_names(catalogue: Catalogue) -> list[str]:
     """The store's campaigns, oldest first."""
     return list(dict.fromkeys(event.subject for event in catalogue.events(Kind.PLANNED)))
+
+
+def _released(catalogue: Catalogue) -> pa.Array:
+    held = (ids for holder, ids in catalogue.pins().items() if holder.startswith(RELEASE_HOLDER))
+    return pa.array([id for ids in held for id in ids], pa.string())
 
 
 def _is_own(event: Event, name: str) -> bool:

@@ -1,7 +1,6 @@
 """How a campaign stands: counts that reconcile, coverage, shares, quality and warnings."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from recoup.collect.campaign.attempts import MEASURES, Coded, Mask, of_campaign
 from recoup.collect.campaign.confounding import Confound
-from recoup.collect.campaign.counts import COUNTS, ENDINGS, RELEASE_HOLDER, mask
+from recoup.collect.campaign.counts import COUNTS, ENDINGS, mask
 from recoup.collect.campaign.drift import Drift, drifts
 from recoup.collect.campaign.effects import Effect, effects
 from recoup.collect.campaign.obstacles import Obstacle, stops, unauthorised
@@ -18,7 +17,6 @@ from recoup.collect.campaign.version import Version
 from recoup.model.errors import UsageError, suggest
 from recoup.model.finding import tidy
 from recoup.model.statistics import Rate
-from recoup.store.catalogue import Catalogue
 from recoup.store.filter import Filter
 from recoup.store.record import Status
 
@@ -144,18 +142,19 @@ class CampaignStatus:
         }
 
 
-def status_of(catalogue: Catalogue, state: State) -> CampaignStatus:
-    """The status of a campaign in this state."""
+def status_of(state: State, groups: Iterable[str] = GROUPS) -> CampaignStatus:
+    """The status of a campaign in this state, broken down by cell, block and these groups."""
+    for key in (asked := {"cell", "block", *groups}) - set(GROUPS):
+        raise UsageError(f"The counts cannot be broken down by '{key}'.", suggest(key, GROUPS))
     version, attempts = state.version, state.attempts
-    held = (ids for holder, ids in catalogue.pins().items() if holder.startswith(RELEASE_HOLDER))
-    released = attempts.named(list(itertools.chain(*held)))
+    released = attempts.named(state.released)
     rows = {n: released if n == "release_selected" else mask(attempts, n) for n in COUNTS}
     places = {
         "scheduled": np.ones(version.scheduled, dtype=bool),
         "taken": state.taken,
         "filled": np.isin(version.numbers, attempts.slots[rows["valid"]]),
     }
-    by = {key: _broken_down(state, key, places, rows) for key in GROUPS}
+    by = {key: _broken_down(state, key, places, rows) for key in GROUPS if key in asked}
     cells = [by["cell"][cell.name] for cell in version.planned]
     blocks = [row for row in by["block"].values() if row["scheduled"]]
     done = sum(row["taken"] == row["scheduled"] and not row["open"] for row in blocks)
