@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
@@ -65,14 +64,6 @@ class Attempt(Take):
 
     def __repr__(self) -> str:
         return f"Attempt({self.id!r}, {self.outcome or 'open'})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        self.close(error)
 
     @property
     def outcome(self) -> Outcome | None:

@@ -22,10 +22,10 @@ from recoup.formats.recording.pictures import Encoder
 from recoup.formats.recording.writer import Message, RecordingWriter
 from recoup.model.stream import NS, Floats, Picture
 
-_POLL_S = 0.01
+_POLL_S = 0.02
 _FLUSH_NS = NS // 4
 _SYNC_S = 0.5
-_PREVIEW_NS = NS // 10
+_LOOK_NS, _PREVIEW_NS = NS // 10, NS // 4
 _PREVIEW_WIDTH = 320
 _FEWEST_SPARE, _MOST_SPARE = 8, 32
 _UNWRITTEN_PICTURES = 64
@@ -139,10 +139,11 @@ class Pipeline:
             time_ns, received_ns, picture, layout = lane.waiting.popleft()
             message = pack_picture(lane.track, time_ns, lane.encode(picture, layout))
             lane.encoded.append((received_ns, time_ns, name, message))
-            if lane.track.kind == "video" and received_ns - lane.previewed_ns >= _PREVIEW_NS:
-                lane.previewed_ns = received_ns
-                self.previews[name] = small = _preview(picture, layout)
-                self._jobs.append(partial(self._watcher.saw, name, contrast(small), received_ns))
+            if lane.track.kind == "video" and received_ns - lane.looked_ns >= _LOOK_NS:
+                lane.looked_ns = received_ns
+                self._jobs.append(partial(self._watcher.saw, name, contrast(picture), received_ns))
+                if received_ns - lane.previewed_ns >= _PREVIEW_NS:
+                    lane.previewed_ns, self.previews[name] = received_ns, _preview(picture, layout)
             if len(lane.spare) < _MOST_SPARE:
                 lane.spare.append(picture)
             while len(lane.spare) < _FEWEST_SPARE and not (lane.waiting or self._at_once):
@@ -188,7 +189,7 @@ class _Lane:
         self.waiting: deque[tuple[int, int, NDArray[Any], str]] = deque()
         self.encoded: deque[Message] = deque()
         self.spare: deque[NDArray[Any]] = deque()
-        self.previewed_ns = -_PREVIEW_NS
+        self.looked_ns = self.previewed_ns = -NS
         self._encoder: Encoder | None = None
 
     def copy(self, picture: NDArray[Any]) -> NDArray[Any]:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
-from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -22,7 +21,7 @@ from recoup.collect.preflight import PreflightReport, latest_preflight, prefligh
 from recoup.collect.preflight.probe import Probe
 from recoup.collect.samples import is_picture, plain
 from recoup.collect.spool import RUN_KEY, Spool, check_name, recover
-from recoup.collect.take import Setup, log
+from recoup.collect.take import Closing, Setup, log
 from recoup.collect.trials import TRIALS, Trial, why_failed
 from recoup.formats.encode import encode_png
 from recoup.formats.recording.layout import RECORDING_SCHEMA, Opening
@@ -44,7 +43,7 @@ Checks = Literal["background", "now", "later"]
 _CHECKS = ("background", "now", "later")
 
 
-class Recorder:
+class Recorder(Closing):
     """Records attempts into a store, one at a time. Opening it salvages what a crash left.
 
     `name` is the dataset that attempts join, and `rig` tells this robot from others on the store.
@@ -119,14 +118,6 @@ class Recorder:
 
     def __repr__(self) -> str:
         return f"Recorder({str(self.store.path)!r}, rig={self.rig!r})"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        self.close(error)
 
     @property
     def contract(self) -> Contract:

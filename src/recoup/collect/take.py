@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import JsonValue
 
@@ -40,7 +40,21 @@ class Setup:
     on_alert: Callable[[Alert], object] | None = None
 
 
-class Take:
+class Closing:
+    """A context manager that passes any exception to `close`, and lets it go on."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End it, well or because of `error`."""
+        raise NotImplementedError
+
+
+class Take(Closing):
     """A recording in progress. Any thread may log to it."""
 
     def __init__(self, path: Path, opening: Opening, setup: Setup) -> None:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
-from typing import Literal, Self
+from typing import Literal
 
 from recoup.collect.preflight.report import PreflightReport
 from recoup.collect.take import Setup, Take
@@ -37,14 +36,6 @@ class Probe(Take):
         self._report: PreflightReport | None = None
         self.closed = False
         super().__init__(path, opening, setup)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        self.close(error)
 
     @property
     def running(self) -> bool:

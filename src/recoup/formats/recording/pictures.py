@@ -45,7 +45,7 @@ class Encoder:
     def encode(self, picture: NDArray[Any], layout: str = "rgb24") -> bytes:
         """The packet for a contiguous picture. `layout` is FFmpeg's name for its pixels."""
         given = av.VideoFrame.from_numpy_buffer(picture, format=layout)
-        frame = self._reformatter.reformat(given, format=self._codec.pix_fmt)
+        frame = self._reformatter.reformat(given, format=self._codec.pix_fmt, interpolation="POINT")
         frame.pts, self._count = self._count, self._count + 1
         return b"".join(map(bytes, self._codec.encode(frame)))
 
