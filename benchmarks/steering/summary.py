@@ -47,7 +47,7 @@ def summarise(results):
 def table(rows):
     """The comparisons as Markdown."""
     lines = [
-        "| Arm | Task | Episodes | Base | With | Gain | Over episodes | Over runs | Failures removed |",
+        "| Arm | Task | Episodes | Base | With | Gain | Over episodes | Over runs | Removed |",
         "| --- " * 9 + "|",
     ]
     for row in rows:

@@ -158,6 +158,6 @@ def test_wrong_names_get_a_suggestion():
 
 def test_the_executed_action_is_preferred():
     episode = episodes()[0]
-    executed = replace(episode.streams[ACTION], name="action.executed")
+    executed = replace(episode.streams[ACTION], name="executed_action")
     both = replace(episode, streams={**episode.streams, executed.name: executed})
     assert load_experience([both]).columns.action_stream == executed.name

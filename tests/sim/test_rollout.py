@@ -97,7 +97,7 @@ def test_a_drop_is_labelled_with_its_onset():
 
 
 def test_fingers_that_shut_on_nothing_and_an_idle_arm_are_told_apart():
-    early = drive(TASK.start(1), lambda w: w.observation[HAND][2] < 0.11)
+    early = drive(TASK.start(1), lambda w: w.observation[HAND][2] < 0.125)
     for _ in range(25):
         early.step([0, 0, 0, 1])
     (idle,) = roll_out(replace(TASK, steps=20), Steady([[0, 0, 0, 0]]), [1])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
+from recoup.collect.samples import EXECUTED
 from recoup.curate.release.ledger import StoreLike
 from recoup.curate.release.training import Release, open_release
 from recoup.learn.files import Origin
@@ -19,7 +20,6 @@ from recoup.model.stream import Signal
 from recoup.model.vocabulary import Role
 
 Array = NDArray[np.float32]
-_EXECUTED = "action.executed"
 
 
 class Columns(Settings):
@@ -186,7 +186,7 @@ def _streams(
     signals = {signal.name: signal for signal in episode.signals()}
     actions = [signal.name for signal in episode.signals(Role.ACTION)]
     states = list(state) or sorted(signal.name for signal in episode.signals(Role.STATE))
-    action = action or (_EXECUTED if _EXECUTED in signals else next(iter(actions), None))
+    action = action or (EXECUTED if EXECUTED in signals else next(iter(actions), None))
     if action is None or not states:
         raise ModelError(
             f"There is no {'state' if action else 'action'} stream in {title}.",

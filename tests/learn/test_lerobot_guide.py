@@ -1,0 +1,52 @@
+"""The adapter's arithmetic. `interop/lerobot/guide.py` runs it on LeRobot's own classes."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from support.learning import value
+
+from recoup.learn.guidance import Guide
+from recoup.learn.lerobot import LeRobotGuide
+from recoup.model.errors import ModelError
+
+STATES = np.array([[0.6, 0.2], [0.6, -0.2]])
+CLEAN = torch.tensor([0.4, 0.1, 7.0]).repeat(2, 6, 1)
+
+
+def policy_with(mode):
+    return SimpleNamespace(config=SimpleNamespace(normalization_mapping={"ACTION": mode}))
+
+
+@pytest.mark.parametrize("noise_at_one", [True, False])
+def test_a_guided_velocity_leads_to_the_shifted_chunk(noise_at_one):
+    guide, sign, mixed = Guide(value(), 0.1), 1 if noise_at_one else -1, torch.ones(2, 6, 3)
+    adapter = LeRobotGuide(guide, centre=[0.2, -0.1], spread=[0.5, 2.0])
+    guided = adapter.velocity(
+        lambda x, _: sign * (x - CLEAN) / 0.3, STATES, noise_at_one=noise_at_one
+    )
+    reached = mixed - sign * 0.3 * guided(mixed, torch.full((2,), 0.3 if noise_at_one else 0.7))
+    centre, spread = torch.tensor([[0.2, -0.1], [0.5, 2.0]])
+    wanted = guide.steer(STATES)(CLEAN[..., :2] * spread + centre)
+    torch.testing.assert_close(reached[..., :2] * spread + centre, wanted)
+    torch.testing.assert_close(reached[..., 2], CLEAN[..., 2])
+
+
+def test_the_normalisation_follows_the_policy():
+    guide, stats = (
+        Guide(value(), 0.1),
+        {"action": {"min": [0], "max": [4], "mean": [1], "std": [3]}},
+    )
+    found = [LeRobotGuide.of(policy_with(m), guide, stats) for m in ("MIN_MAX", "MEAN_STD")]
+    assert [(own.centre[0], own.spread[0]) for own in found] == [(2, 2), (1, 3)]
+    with pytest.raises(ModelError, match="lack 'q01'"):
+        LeRobotGuide.of(policy_with("QUANTILES"), guide, stats)
+
+
+def test_a_policy_without_a_known_sampler_is_refused():
+    with (
+        pytest.raises(ModelError, match="use best-of-N"),
+        LeRobotGuide(Guide(value(), 0.1)).steering(object(), STATES),
+    ):
+        pass
