@@ -37,7 +37,8 @@ def test_a_real_failure_labelled_in_five_keys_reaches_the_next_release(
     app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
     real = samples / "lerobot/cr5-v21-av1"
     recoup.ingest(store, real, episodes="1,3", video="off", workers=1, in_place=True)
-    page.goto(f"{app.url}/review?attempt=3")
+    with page.expect_response(lambda asked: f"video?attempt={store.find(1)}" in asked.url):
+        page.goto(f"{app.url}/review?attempt=3")  # The next one's video is made ready unasked.
     expect(page.locator(".frame").first).to_have_text("frame 0")
     press(page, *["Shift+ArrowRight"] * 4, "ArrowRight")
     press(page, "f", "4", "2", "o", "Enter")
@@ -130,12 +131,11 @@ def test_stretches_a_takeover_a_suggestion_and_undo_from_the_keyboard(serving, p
 
 def test_a_failed_save_shows_and_loses_nothing(serving, page, tmp_path):
     app = serving(store := fill_store(tmp_path, [None, None]))
+    page.route("**/api/labels", lambda route: route.abort(), times=1)
     page.goto(f"{app.url}/review?attempt=0")
     expect(page.locator("h1")).to_have_text("Episode 0")
-    page.route("**/api/labels", lambda route: route.abort())
     press(page, "f", "1", "Enter")
     expect(page.locator("#alarm")).to_contain_text("Not saved.")
-    page.unroute("**/api/labels")
     page.reload()
     expect(page.locator("[aria-pressed=true]")).to_have_text(["ffailure", "1grasp slip"])
     assert store.get(0).labels == ()

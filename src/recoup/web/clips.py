@@ -94,8 +94,9 @@ def _convert(camera: Camera, file: Path, codec: str) -> None:
     encoder, options = _ENCODERS[codec]
     with av.open(f"file:{file}", "w", format="mp4", options={"movflags": "faststart"}) as out:
         stream: Any = out.add_stream(encoder, rate=clip_rate(camera), options=options)
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        stream.codec_context.colorspace = _BT601  # Browsers assume another for large pictures.
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = width, height, "yuv420p"
+        context.colorspace = _BT601  # Browsers assume another for large pictures.
         with contextlib.suppress(FrameError):
             for number, picture in enumerate(itertools.chain([first], pictures)):
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")

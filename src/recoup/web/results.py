@@ -50,7 +50,7 @@ class Result(_Read):
 def risk_of(store: Catalogue, id: str) -> Risk | None:
     """The latest risk that was scored for an attempt."""
     event = store.document(RISK, id)
-    return event and Risk.model_validate(event.readable())
+    return Risk.model_validate(event.readable()) if event else None
 
 
 def latest_results(store: Catalogue) -> list[Result]:

@@ -9,10 +9,11 @@ from fastapi import Depends, Request
 
 from recoup.collect.campaign.campaign import Campaign
 from recoup.curate.overview.columns import Columns
+from recoup.curate.overview.figures import value_counts
 from recoup.curate.release.card import reasons
 from recoup.curate.release.ledger import find_release, read_manifest
 from recoup.curate.review.rubric import Sampling, current_rubric
-from recoup.curate.review.sample import REVIEWABLE, draw
+from recoup.curate.review.sample import draw
 from recoup.store.store import Store
 from recoup.web.simulator import Simulator
 from recoup.web.storage import Storage
@@ -36,13 +37,15 @@ class Site:
 
     def sample(self) -> Collection[str]:
         """The review sample, topped up whenever the store has grown."""
+        recorded = value_counts(self.columns.table(), "status")["recorded"]
         with self._drawing:
-            return self._drawn(current_rubric(self.store).sample, self.store.count(REVIEWABLE))
+            return self._drawn(current_rubric(self.store).sample, recorded)
 
     def warm(self) -> None:
         """Do now what would otherwise slow the first page."""
-        self.columns.table()
         self.sample()
+        for name in Campaign.names(self.store)[-1:]:
+            self.campaign(name).status(by=())
 
     def close(self) -> None:
         """Stop the processes that this server started."""

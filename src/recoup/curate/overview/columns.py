@@ -11,6 +11,7 @@ from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, Outcome
 from recoup.store.catalogue import Catalogue
 from recoup.store.filter import Filter
 from recoup.store.history import Kind
+from recoup.store.projection import storable
 from recoup.store.record import COUNTED
 
 METADATA = ("operator", "session", "robot")
@@ -36,6 +37,7 @@ ENDINGS = {
 
 _DECIDING = ("outcome", "defect", "cause", "mode")
 _COLUMNS = ("id", "status", "dataset", "task", "verdict", "behaviour", "reviewed", "disputed")
+_PLAIN = (*_DECIDING, "task", "verdict", "behaviour", "reviewed", "disputed")
 _MOST_EVENTS = 20_000
 
 
@@ -57,9 +59,18 @@ class Columns:
             elif position > self._position:
                 self._table = self._updated(self._table)
             self._position, table = position, self._table
-        if not where:
-            return table
-        return table.filter(pc.is_in(table["id"], pa.array(self._store.ids(where), pa.string())))
+        rest = []
+        for clause in where.clauses() if where else ():
+            if name := next((n for n in _PLAIN if getattr(clause, n) not in (None, ())), None):
+                wanted = getattr(clause, name)
+                values = [wanted] if isinstance(wanted, bool) else [storable(v) for v in wanted]
+                table = table.filter(pc.is_in(table[name], pa.array(values)))
+            else:
+                rest.append(clause)
+        if rest:
+            ids = self._store.ids(Filter(also=tuple(rest)))
+            table = table.filter(pc.is_in(table["id"], pa.array(ids, pa.string())))
+        return table
 
     def _updated(self, old: pa.Table) -> pa.Table:
         events = [

@@ -143,6 +143,8 @@ def _periods(hours: dict[str, Counter[str]]) -> tuple[str, list[Group]]:
     """The finest periods, in UTC, of which there are few enough to draw."""
     times = {datetime.fromisoformat(hour): counts for hour, counts in hours.items()}
     units: dict[str, _Bounds] = {"hour": _hour, "day": _day, "week": _week, "month": _month}
+    if len(set(map(_day, times))) > 2:
+        del units["hour"]
     few = (unit for unit, of in units.items() if len(set(map(of, times))) <= _MOST_PERIODS)
     unit = next(few, "month")
     merged: dict[tuple[datetime, datetime], Counter[str]] = defaultdict(Counter)

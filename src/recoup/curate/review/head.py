@@ -1,19 +1,30 @@
 """The head of the review queue, found without reading every attempt of a large store."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from itertools import chain, islice
 from typing import NamedTuple
 
 from recoup.curate.review.queue import QueueItem, queue_of
 from recoup.curate.review.rubric import current_rubric
 from recoup.curate.review.sample import REVIEWABLE
-from recoup.model.vocabulary import Behaviour, Outcome, Route, Verdict
+from recoup.model.vocabulary import Behaviour, Cause, Outcome, Route, Verdict
 from recoup.store.catalogue import Catalogue
+from recoup.store.database import batches
 from recoup.store.filter import Filter
 
 READ_WHOLE = 400
 """Up to this many attempts, the head is that of the full queue."""
 
 _PER_KIND = 25
+_KINDS = (
+    Filter(route=(Route.SAFETY_REVIEW,), reviewed=False),
+    Filter(disputed=True, outcome=(Outcome.UNKNOWN,)),
+    Filter(verdict=(Verdict.WARN,), reviewed=False),
+    Filter(behaviour=(Behaviour.POOR,), reviewed=False),
+    Filter(outcome=(Outcome.UNKNOWN,), defect=False),
+    Filter(negative=True, cause=(Cause.UNKNOWN,), reviewed=False),
+    Filter(verdict=(Verdict.FAIL,), reviewed=False),
+)
 
 
 class Head(NamedTuple):
@@ -30,20 +41,12 @@ def queue_head(store: Catalogue, where: Filter, drawn: Collection[str]) -> Head:
     """
     rubric, scope = current_rubric(store), REVIEWABLE & where
     if store.ids(scope, limit=1, offset=READ_WHOLE):
-        likely = (store.ids(scope & kind, limit=_PER_KIND) for kind in _kinds(drawn))
-        records = store.by_id(dict.fromkeys(id for ids in likely for id in ids))
+        likely = [id for kind in _KINDS for id in store.ids(scope & kind, limit=_PER_KIND)]
+        unreviewed = (
+            store.ids(scope & Filter(id=tuple(b), reviewed=False)) for b in batches(drawn)
+        )
+        likely += islice(chain.from_iterable(unreviewed), _PER_KIND)
+        records = store.by_id(dict.fromkeys(likely))
         if items := queue_of(records, rubric, rubric.sample, drawn).items:
             return Head(items, whole=False)
     return Head(queue_of(store.iter_records(scope), rubric, rubric.sample, drawn).items, whole=True)
-
-
-def _kinds(drawn: Collection[str]) -> Iterator[Filter]:
-    yield Filter(route=(Route.SAFETY_REVIEW,), reviewed=False)
-    yield Filter(disputed=True, outcome=(Outcome.UNKNOWN,))
-    yield Filter(verdict=(Verdict.WARN,), reviewed=False)
-    yield Filter(behaviour=(Behaviour.POOR,), reviewed=False)
-    yield Filter(outcome=(Outcome.UNKNOWN,), defect=False)
-    yield Filter(negative=True, route=(Route.REVIEW,), reviewed=False)
-    if drawn:
-        yield Filter(id=tuple(drawn), reviewed=False)
-    yield Filter(verdict=(Verdict.FAIL,), reviewed=False)

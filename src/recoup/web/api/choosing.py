@@ -75,7 +75,7 @@ def _named_set(site: Site, kind: str, name: str) -> tuple[str, Filter]:
     else:
         held = measured.figures.categories if (measured := site.storage.latest()) else ()
         text = f"kept as {name.replace('_', ' ')}"
-        ids = next((each.ids for each in held if each.category == name), [])
+        ids = [id for each in held if each.category == name for id in each.ids]
     return text, Filter(id=tuple(ids)) if ids else Filter(exclude=(Filter(),))
 
 

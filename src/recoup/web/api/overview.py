@@ -28,7 +28,7 @@ def figures(site: TheSite, chosen: TheChosen) -> JSONResponse:
 def campaigns(site: TheSite, name: str | None = None) -> JSONResponse:
     """The campaigns' names, and the standing of one: by default the latest."""
     names = Campaign.names(site.store)
-    status = site.campaign(name or names[-1]).status() if name or names else None
+    status = site.campaign(name or names[-1]).status(by=()) if name or names else None
     return reply(names=names, campaign=status and _campaign_json(status))
 
 
@@ -76,7 +76,11 @@ def results(site: TheSite) -> JSONResponse:
 def _campaign_json(status: CampaignStatus) -> dict[str, Any]:
     version, data = status.version, status.as_json()
     del data["unfilled"]
+    begun = [
+        item for item in status.by["block"].items() if item[1]["opened"] and item[1]["scheduled"]
+    ]
     return data | {
+        "by": {"cell": status.by["cell"], "block": dict(begun[-1:])},
         "task": version.plan.task,
         "protocol": version.plan.protocol.model_dump(),
         "factors": {name: list(levels) for name, levels in version.plan.factors.items()},

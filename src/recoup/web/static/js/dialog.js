@@ -10,7 +10,11 @@ import { words } from "./format.js";
 export function ask(title, body, { action = "Save", submit = (values) => values } = {}) {
   const problem = h("p.problem", { role: "alert" });
   const confirm = action && h("button.primary", action);
-  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, action ? "Cancel" : "Close");
+  const cancel = h(
+    "button",
+    { type: "button", onclick: () => dialog.close() },
+    action ? "Cancel" : "Close",
+  );
   const form = h("form", h("h2", title), body, problem, h("footer", cancel, confirm));
   const dialog = document.body.appendChild(h("dialog", { "aria-label": title }, form));
   dialog.showModal();
@@ -37,6 +41,13 @@ export const field = (label, name, attributes = {}) =>
   h("label.field", label, h("input", { name, autocomplete: "off", ...attributes }));
 
 export const choice = (label, name, options, none) =>
-  h("label.field", label, h("select", { name },
-    h("option", { value: "" }, none),
-    options.map((value) => h("option", { value }, words(value)))));
+  h(
+    "label.field",
+    label,
+    h(
+      "select",
+      { name },
+      h("option", { value: "" }, none),
+      options.map((value) => h("option", { value }, words(value))),
+    ),
+  );

@@ -21,19 +21,34 @@ export async function filterBar() {
     ["Session", "meta.session", known.session],
     ["Reviewed", "reviewed", ["true", "false"], (value) => (value === "true" ? "yes" : "no")],
   ];
-  return h(".filters", menus.filter(([, , values]) => values.length).map((each) => menu(...each)));
+  return h(
+    ".filters",
+    menus.filter(([, , values]) => values.length).map((each) => menu(...each)),
+  );
 }
 
 function menu(title, name, values, shown = String) {
-  const onchange = ({ target }) => go(link(location.pathname, changed({ [name]: target.value }, filters())));
-  return h("select", { "aria-label": title, class: filters().has(name) && "chosen", onchange },
+  const onchange = ({ target }) =>
+    go(link(location.pathname, changed({ [name]: target.value }, filters())));
+  return h(
+    "select",
+    { "aria-label": title, class: filters().has(name) && "chosen", onchange },
     h("option", { value: "", hidden: true }, title),
-    values.map((value) => h("option", { value }, shown(value))));
+    values.map((value) => h("option", { value }, shown(value))),
+  );
 }
 
 /** The filters in force. A click on one removes it. */
 export const chips = (parts) =>
   parts.length > 0 &&
-  h(".chips", parts.map(({ text, without }) =>
-    h("a.chip", { href: link(location.pathname, without), title: `Remove this filter: ${text}` },
-      h("span", text), "×")));
+  h(
+    ".chips",
+    parts.map(({ text, without }) =>
+      h(
+        "a.chip",
+        { href: link(location.pathname, without), title: `Remove this filter: ${text}` },
+        h("span", text),
+        "×",
+      ),
+    ),
+  );

@@ -12,7 +12,8 @@ export const seconds = (time) => `${time.toFixed(2)} s`;
 export const span = ({ start_s, end_s }) => `${start_s.toFixed(2)}–${seconds(end_s)}`;
 export const plain = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 export const shortId = (id) => (/^[0-9a-f]{16,}$/.test(id) ? id.slice(0, 8) : id);
-export const nameOf = (attempt) => (attempt.name === attempt.id ? shortId(attempt.id) : attempt.name);
+export const nameOf = (attempt) =>
+  attempt.name.startsWith(attempt.id) ? shortId(attempt.id) : attempt.name;
 
 export function duration(time) {
   if (time < 90) return `${time.toFixed(1)} s`;
@@ -37,5 +38,6 @@ const TONES = {
   rig: ["defect", "poor"],
 };
 
-export const toneOf = (word) => Object.keys(TONES).find((t) => TONES[t].includes(word)) ?? "neutral";
+export const toneOf = (word) =>
+  Object.keys(TONES).find((t) => TONES[t].includes(word)) ?? "neutral";
 export const badge = (word, text = words(word)) => h("span.badge", { class: toneOf(word) }, text);

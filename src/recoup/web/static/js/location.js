@@ -15,9 +15,11 @@ export function changed(values, from = query()) {
   return result;
 }
 
-export const filters = () => changed(Object.fromEntries(ABOUT_THE_PAGE.map((name) => [name, null])));
+export const filters = () =>
+  changed(Object.fromEntries(ABOUT_THE_PAGE.map((name) => [name, null])));
 
-export const link = (path, parameters = "") => (String(parameters) ? `${path}?${parameters}` : path);
+export const link = (path, parameters = "") =>
+  String(parameters) ? `${path}?${parameters}` : path;
 
 /** A link to the attempts that match every query. A name said twice would mean either value. */
 export function episodes(...queries) {
@@ -29,7 +31,9 @@ export function episodes(...queries) {
         values.forEach((value) => result.append(name, value));
       } else if (String(result.getAll(name)) !== String(values)) {
         const value = values.length > 1 ? values : values[0];
-        const also = name.startsWith("meta.") ? { metadata: { [name.slice(5)]: value } } : { [name]: value };
+        const also = name.startsWith("meta.")
+          ? { metadata: { [name.slice(5)]: value } }
+          : { [name]: value };
         result.append("also", JSON.stringify(also));
       }
     }

@@ -9,7 +9,12 @@ import { showOverview } from "./overview/page.js";
 import { showReview } from "./review/page.js";
 import { askAuthor, openSession, session } from "./session.js";
 
-const PAGES = { "/": showOverview, "/episodes": showEpisodes, "/review": showReview, "/console": showConsole };
+const PAGES = {
+  "/": showOverview,
+  "/episodes": showEpisodes,
+  "/review": showReview,
+  "/console": showConsole,
+};
 
 let leaving = new AbortController();
 

@@ -7,7 +7,7 @@ let fading;
 export function toast(...message) {
   const element = fill(document.querySelector("#toast"), message);
   clearTimeout(fading);
-  fading = setTimeout(() => fill(element), 5000);
+  fading = setTimeout(() => fill(element), 8000);
 }
 
 export function alarm(title, detail, retry) {

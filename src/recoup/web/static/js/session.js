@@ -38,8 +38,16 @@ export async function openSession() {
 
 export async function askAuthor() {
   const answer = await ask("Who is labelling?", [
-    h("p.soft", "Your name goes on each label. Labels under different names never replace each other."),
-    field("Name", "name", { value: session.author, required: true, maxlength: 200, pattern: ".*\\S.*" }),
+    h(
+      "p.soft",
+      "Your name goes on each label. Labels under different names never replace each other.",
+    ),
+    field("Name", "name", {
+      value: session.author,
+      required: true,
+      maxlength: 200,
+      pattern: ".*\\S.*",
+    }),
   ]);
   if (answer) remembered.set("author", (session.author = answer.name.trim()));
   showAuthor();

@@ -13,7 +13,15 @@ export const OUTCOMES = {
 export const SUCCESSES = ["success", "success_with_correction"];
 export const FAILURES = ["failure", "partial"];
 export const QUALITIES = ["clean", "suboptimal", "side_effect"];
-export const ABOUT_OUTCOME = ["mode", "cause", "onset_s", "recoverable", "recovered", "near_miss", "quality"];
+export const ABOUT_OUTCOME = [
+  "mode",
+  "cause",
+  "onset_s",
+  "recoverable",
+  "recovered",
+  "near_miss",
+  "quality",
+];
 export const FIELDS = ["outcome", "defect", ...ABOUT_OUTCOME];
 
 export const ENDINGS = {

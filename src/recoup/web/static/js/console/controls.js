@@ -3,19 +3,45 @@
 import { h, key } from "../dom.js";
 import { words } from "../format.js";
 
-const isOpen = (state) => Boolean(state.attempt) && ["recording", "awaiting_outcome"].includes(state.phase);
+const isOpen = (state) =>
+  Boolean(state.attempt) && ["recording", "awaiting_outcome"].includes(state.phase);
 const isIdle = (state) => state.phase === "idle";
 
 const COMMANDS = [
-  { verb: "start", title: "Start", key: " ", tone: "accent", allowed: (s) => isIdle(s) && !s.blocked },
+  {
+    verb: "start",
+    title: "Start",
+    key: " ",
+    tone: "accent",
+    allowed: (s) => isIdle(s) && !s.blocked,
+  },
   { verb: "success", title: "Success", key: "s", tone: "good", allowed: isOpen },
   { verb: "failure", title: "Failure", key: "f", tone: "bad", allowed: isOpen },
-  { verb: "onset", title: "Mark onset", key: "o", tone: "caution", allowed: (s) => isOpen(s) && s.phase === "recording" },
-  { verb: "abort", title: "Abort", key: "a", tone: "neutral", allowed: (s) => isOpen(s) || s.phase === "preflight" },
-  { verb: "redo", title: "Redo", key: "r", tone: "neutral", allowed: (s) => isIdle(s) && Boolean(s.last) },
+  {
+    verb: "onset",
+    title: "Mark onset",
+    key: "o",
+    tone: "caution",
+    allowed: (s) => isOpen(s) && s.phase === "recording",
+  },
+  {
+    verb: "abort",
+    title: "Abort",
+    key: "a",
+    tone: "neutral",
+    allowed: (s) => isOpen(s) || s.phase === "preflight",
+  },
+  {
+    verb: "redo",
+    title: "Redo",
+    key: "r",
+    tone: "neutral",
+    allowed: (s) => isIdle(s) && Boolean(s.last),
+  },
 ];
 
-const modesOf = (state) => state.modes.filter((mode) => !["operator_abort", "not_attempted"].includes(mode));
+const modesOf = (state) =>
+  state.modes.filter((mode) => !["operator_abort", "not_attempted"].includes(mode));
 
 /** The verb and fields that a key stands for just now, or null. */
 export function commandFor(pressed, state) {
@@ -26,8 +52,27 @@ export function commandFor(pressed, state) {
 }
 
 export const controls = (state, send) => [
-  h(".commands", COMMANDS.map(({ verb, title, key: letter, tone, allowed }) =>
-    h("button", { class: tone, disabled: !allowed(state), onclick: () => send(verb) }, title, key(letter.trim() || "Space")))),
-  h(".options.open", h("span.soft", "Failed by"), modesOf(state).map((mode, at) =>
-    h("button.option", { disabled: !isOpen(state), onclick: () => send("failure", { mode }) }, at < 9 && key(at + 1), words(mode)))),
+  h(
+    ".commands",
+    COMMANDS.map(({ verb, title, key: letter, tone, allowed }) =>
+      h(
+        "button",
+        { class: tone, disabled: !allowed(state), onclick: () => send(verb) },
+        title,
+        key(letter.trim() || "Space"),
+      ),
+    ),
+  ),
+  h(
+    ".options.open",
+    h("span.soft", "Failed by"),
+    modesOf(state).map((mode, at) =>
+      h(
+        "button.option",
+        { disabled: !isOpen(state), onclick: () => send("failure", { mode }) },
+        at < 9 && key(at + 1),
+        words(mode),
+      ),
+    ),
+  ),
 ];

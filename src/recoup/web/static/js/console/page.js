@@ -44,7 +44,19 @@ class ConsolePage {
   #whole = region();
   #clock = h("span.clock");
   #parts = Object.fromEntries(
-    ["rig", "notices", "assignment", "pictures", "controls", "health", "last", "preflight", "campaign"].map((name) => [name, region()]));
+    [
+      "rig",
+      "notices",
+      "assignment",
+      "pictures",
+      "controls",
+      "health",
+      "last",
+      "preflight",
+      "protocol",
+      "campaign",
+    ].map((name) => [name, region()]),
+  );
   #state = null;
   #campaign = null;
   #seen = null;
@@ -67,24 +79,41 @@ class ConsolePage {
     const wanted = query().get("rig") ?? alive[0]?.rig;
     const state = alive.find((rig) => rig.rig === wanted);
     this.#state = state;
-    if (!state) return this.#whole.show([wanted, rigs, simulator], () => this.#noRig(rigs, wanted, simulator));
-    if (location.pathname === "/console" && !query().has("rig")) history.replaceState(null, "", link("/console", changed({ rig: wanted })));
+    if (!state)
+      return this.#whole.show([wanted, rigs, simulator], () =>
+        this.#noRig(rigs, wanted, simulator),
+      );
+    if (location.pathname === "/console" && !query().has("rig"))
+      history.replaceState(null, "", link("/console", changed({ rig: wanted })));
     if (this.#seen !== `${state.campaign} ${position}`) {
-      this.#campaign = state.campaign && (await get("campaigns", { name: state.campaign })).campaign;
+      this.#campaign =
+        state.campaign && (await get("campaigns", { name: state.campaign })).campaign;
       this.#seen = `${state.campaign} ${position}`;
     }
-    this.#draw(state, alive.map((rig) => rig.rig));
+    this.#draw(
+      state,
+      alive.map((rig) => rig.rig),
+    );
   }
 
   lose(error) {
     this.#state = null;
-    this.#whole.show(error.message, () => h(".card.centred", empty("The console has lost the rig", `${error.message} The rig may still be moving.`)));
+    this.#whole.show(error.message, () =>
+      h(
+        ".card.centred",
+        empty("The console has lost the rig", `${error.message} The rig may still be moving.`),
+      ),
+    );
   }
 
   #send = async (verb, fields = {}) => {
     const { rig, attempt } = this.#state;
     try {
-      await post("command", { rig, verb, fields: { ...fields, attempt: attempt?.id, author: session.author } });
+      await post("command", {
+        rig,
+        verb,
+        fields: { ...fields, attempt: attempt?.id, author: session.author },
+      });
       clearAlarm();
       if (verb === "onset") toast("Marked the onset.");
     } catch (error) {
@@ -98,52 +127,118 @@ class ConsolePage {
     const open = attempt && { ...attempt, elapsed_s: 0 };
     const cell = attempt ? attempt.metadata.cell : upcoming?.cell;
     this.#whole.show("rig", () => [
-      h(".live", parts.notices, h("section.card", parts.rig, parts.assignment, parts.pictures, parts.controls), parts.health, parts.last),
-      h(".plan", parts.campaign, parts.preflight),
+      h(
+        ".live",
+        parts.notices,
+        h("section.card", parts.rig, parts.assignment, parts.pictures, parts.controls),
+        parts.last,
+        parts.protocol,
+      ),
+      h(".plan", parts.campaign, parts.preflight, parts.health),
     ]);
     this.#clock.textContent = attempt ? `${attempt.elapsed_s.toFixed(1)} s` : "";
     parts.rig.show([names, phase, state.operator], () => this.#status(state, names));
-    parts.notices.show([state.error, blocked, alerts, open, campaign?.stage], () => panels.notices(state, campaign));
+    parts.notices.show([state.error, blocked, alerts, open, campaign?.stage], () =>
+      panels.notices(state, campaign),
+    );
     parts.assignment.show([open, upcoming, seen], () => panels.assignment(state, campaign));
-    parts.controls.show([phase, attempt?.id, blocked, last?.id, state.modes], () => controls(state, this.#send));
+    parts.controls.show([phase, attempt?.id, blocked, last?.id, state.modes], () =>
+      controls(state, this.#send),
+    );
     parts.health.show([state.health, alerts], () => panels.health(state));
     parts.last.show(last, () => panels.lastAttempt(state));
-    parts.preflight.show([state.preflight, phase === "idle"], () => panels.preflight(state, this.#send));
-    parts.campaign.show([seen, cell], () => campaign && [
-      panels.protocol(campaign),
-      card(["Quotas", h("span.soft", campaign.campaign)], quotaGrid(campaign, cell)),
-      panels.blockSummary(campaign),
-    ]);
-    parts.pictures.show(state.cameras, () => state.cameras.length > 0 && h(".cameras", { style: { "--columns": Math.min(3, state.cameras.length) } },
-      state.cameras.map((name) => h("figure.camera", h("img", { alt: `Camera ${name}`, "data-camera": name }), h("figcaption", cameraTitle(name))))));
+    parts.preflight.show([state.preflight, phase === "idle"], () =>
+      panels.preflight(state, this.#send),
+    );
+    parts.protocol.show(campaign?.protocol ?? null, () => campaign && panels.protocol(campaign));
+    parts.campaign.show(
+      [seen, cell],
+      () =>
+        campaign && [
+          card(["Quotas", h("span.soft", campaign.campaign)], quotaGrid(campaign, cell)),
+          panels.blockSummary(campaign),
+        ],
+    );
+    parts.pictures.show(
+      state.cameras,
+      () =>
+        state.cameras.length > 0 &&
+        h(
+          ".cameras",
+          { style: { "--columns": Math.min(3, state.cameras.length) } },
+          state.cameras.map((name) =>
+            h(
+              "figure.camera",
+              h("img", { alt: `Camera ${name}`, "data-camera": name }),
+              h("figcaption", cameraTitle(name)),
+            ),
+          ),
+        ),
+    );
     for (const image of parts.pictures.querySelectorAll("img")) {
       if (image.complete && (phase !== "idle" || !image.src)) {
-        image.src = address("picture", { rig: state.rig, camera: image.dataset.camera, at: state.updated });
+        image.src = address("picture", {
+          rig: state.rig,
+          camera: image.dataset.camera,
+          at: state.updated,
+        });
       }
     }
   }
 
   #status({ rig, phase, operator }, names) {
     const onchange = ({ target }) => go(link("/console", changed({ rig: target.value })));
-    const name = names.length > 1
-      ? h("select", { "aria-label": "Rig", onchange }, names.map((each) => h("option", { selected: each === rig }, each)))
-      : h("span.soft", [rig, operator].filter(Boolean).join(" · "));
-    return h(".line.status", h("span.phase", { class: phase }, PHASES[phase]), this.#clock, h("span.spacer"), name,
-      h("button.quiet", { disabled: phase !== "idle", onclick: () => this.#send("quit") }, "End session"));
+    const name =
+      names.length > 1
+        ? h(
+            "select",
+            { "aria-label": "Rig", onchange },
+            names.map((each) => h("option", { selected: each === rig }, each)),
+          )
+        : h("span.soft", [rig, operator].filter(Boolean).join(" · "));
+    return h(
+      ".line.status",
+      h("span.phase", { class: phase }, PHASES[phase]),
+      this.#clock,
+      h("span.spacer"),
+      name,
+      h(
+        "button.quiet",
+        { disabled: phase !== "idle", onclick: () => this.#send("quit") },
+        "End session",
+      ),
+    );
   }
 
   #noRig(rigs, wanted, simulator) {
-    if (simulator.running && !rigs.some((rig) => rig.alive)) return h(".card.centred", empty("Starting the simulated rig…"));
+    if (simulator.running && !rigs.some((rig) => rig.alive))
+      return h(".card.centred", empty("Starting the simulated rig…"));
     const start = () =>
-      post("simulator", {}).then(() => go(`/console?rig=${simulator.rig}`), (error) => alarm("Not started.", error.message));
+      post("simulator", {}).then(
+        () => go(`/console?rig=${simulator.rig}`),
+        (error) => alarm("Not started.", error.message),
+      );
     const failure = simulator.error ?? rigs.find((rig) => rig.rig === wanted)?.error;
-    return h(".card.centred",
-      empty(wanted ? `The rig “${wanted}” is not connected` : "No rig is connected", "In the program that runs your robot, record to this store and call", "recorder.serve(run)"),
+    return h(
+      ".card.centred",
+      empty(
+        wanted ? `The rig “${wanted}” is not connected` : "No rig is connected",
+        "In the program that runs your robot, record to this store and call",
+        "recorder.serve(run)",
+      ),
       failure && h("p.notice.bad", failure),
-      rigs.filter((rig) => rig.alive).map(({ rig }) => h("p", h("a", { href: link("/console", changed({ rig })) }, `Go to the rig “${rig}”`))),
+      rigs
+        .filter((rig) => rig.alive)
+        .map(({ rig }) =>
+          h("p", h("a", { href: link("/console", changed({ rig })) }, `Go to the rig “${rig}”`)),
+        ),
       !simulator.running && [
         h("p", h("button.primary", { onclick: start }, "Start the simulated rig")),
-        h("p.soft", "It records into this store, and plans a small practice campaign if the store has none."),
-      ]);
+        h(
+          "p.soft",
+          "It records into this store, and plans a small practice campaign if the store has none.",
+        ),
+      ],
+    );
   }
 }

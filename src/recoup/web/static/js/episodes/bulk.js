@@ -15,14 +15,18 @@ export async function labelMany(chosen, refresh) {
     const said = Object.fromEntries(Object.entries(values).filter(([, value]) => value));
     return post("labels", { ...said, attempts, author: await author() });
   };
-  const answer = await ask(`Label ${many}`, [
-    choice("Outcome", "outcome", Object.keys(OUTCOMES), "leave as it is"),
-    choice("Mode", "mode", session.modes, "leave as it is"),
-    choice("Cause", "cause", session.causes, "leave as it is"),
-    choice("Quality", "quality", QUALITIES, "leave as it is"),
-    choice("The rig or recording was at fault", "defect", ["yes", "no"], "leave as it is"),
-    field("Note", "note"),
-  ], { action: "Label", submit });
+  const answer = await ask(
+    `Label ${many}`,
+    [
+      choice("Outcome", "outcome", Object.keys(OUTCOMES), "leave as it is"),
+      choice("Mode", "mode", session.modes, "leave as it is"),
+      choice("Cause", "cause", session.causes, "leave as it is"),
+      choice("Quality", "quality", QUALITIES, "leave as it is"),
+      choice("The rig or recording was at fault", "defect", ["yes", "no"], "leave as it is"),
+      field("Note", "note"),
+    ],
+    { action: "Label", submit },
+  );
   if (!answer) return;
   const undo = async () => {
     try {
@@ -34,6 +38,10 @@ export async function labelMany(chosen, refresh) {
     }
   };
   chosen.clear();
-  toast(`Labelled ${many}. `, answer.warnings.join(" "), h("button.link", { onclick: undo }, "Undo"));
+  toast(
+    `Labelled ${many}. `,
+    answer.warnings.join(" "),
+    h("button.link", { onclick: undo }, "Undo"),
+  );
   await refresh();
 }

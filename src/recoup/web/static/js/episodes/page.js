@@ -14,11 +14,21 @@ const COLUMNS = [
   ["Outcome", "outcome", (row) => [badge(row.outcome), row.disputed && badge("disputed")]],
   ["Mode", "mode", (row) => row.mode && words(row.mode)],
   ["Cause", "cause", (row) => row.cause !== "unknown" && words(row.cause), "wide-only"],
-  ["Recording", "verdict", (row) => (row.status !== "recorded" ? badge("none") : badge(row.defect ? "defect" : row.verdict))],
+  [
+    "Recording",
+    "verdict",
+    (row) =>
+      row.status !== "recorded" ? badge("none") : badge(row.defect ? "defect" : row.verdict),
+  ],
   ["Findings", null, (row) => row.findings.join(", "), "wide-only soft"],
   ["Good for", null, (row) => row.routes.map(words).join(", "), "wide-only soft"],
   ["Operator", null, (row) => row.operator != null && plain(row.operator), "wide-only"],
-  ["Length", "duration_s", (row) => row.duration_s > 0 && duration(row.duration_s), "wide-only figure"],
+  [
+    "Length",
+    "duration_s",
+    (row) => row.duration_s > 0 && duration(row.duration_s),
+    "wide-only figure",
+  ],
 ];
 
 export async function showEpisodes(element) {
@@ -32,54 +42,115 @@ export async function showEpisodes(element) {
 function listing(answer, chosen, refresh) {
   const { episodes: rows, total } = answer;
   if (!rows.length) {
-    return [chips(answer.chips), h(".card.centred", total || answer.chips.length
-      ? empty("No episode matches", "Remove a filter.")
-      : empty("The store is empty", "Add a dataset, then reload this page.", "recoup ingest PATH"))];
+    return [
+      chips(answer.chips),
+      h(
+        ".card.centred",
+        total || answer.chips.length
+          ? empty("No episode matches", "Remove a filter.")
+          : empty(
+              "The store is empty",
+              "Add a dataset, then reload this page.",
+              "recoup ingest PATH",
+            ),
+      ),
+    ];
   }
   const page = Number(query().get("page") ?? 1);
   const tools = h(".line.tools");
-  const boxes = rows.map((row) => h("input", { type: "checkbox", "aria-label": `Select episode ${nameOf(row)}` }));
+  const boxes = rows.map((row) =>
+    h("input", { type: "checkbox", "aria-label": `Select episode ${nameOf(row)}` }),
+  );
   const all = h("input", { type: "checkbox", "aria-label": "Select this page" });
   const choose = (ids, wanted) => {
     ids.forEach((id) => (wanted ? chosen.add(id) : chosen.delete(id)));
     boxes.forEach((box, at) => (box.checked = chosen.has(rows[at].id)));
     all.checked = boxes.every((box) => box.checked);
-    fill(tools, h("h1", counted(total, "episode")), chips(answer.chips), h("span.spacer"), chosen.size ? [
-      chosen.size < total && h("button", { onclick: everything }, `Select all ${number(total)}`),
-      h("button.primary", { onclick: () => labelMany(chosen, refresh) }, `Label ${counted(chosen.size, "episode")}…`),
-    ] : h("a.button", { href: link("/review", filters()) }, "Review these"));
+    fill(
+      tools,
+      h("h1", counted(total, "episode")),
+      chips(answer.chips),
+      h("span.spacer"),
+      chosen.size
+        ? [
+            chosen.size < total &&
+              h("button", { onclick: everything }, `Select all ${number(total)}`),
+            h(
+              "button.primary",
+              { onclick: () => labelMany(chosen, refresh) },
+              `Label ${counted(chosen.size, "episode")}…`,
+            ),
+          ]
+        : h("a.button", { href: link("/review", changed({ page })) }, "Review these"),
+    );
   };
   const everything = () =>
-    get("ids", filters()).then(({ ids }) => choose(ids, true), (error) => alarm("Not selected.", error.message));
+    get("ids", filters()).then(
+      ({ ids }) => choose(ids, true),
+      (error) => alarm("Not selected.", error.message),
+    );
   let last = 0;
-  boxes.forEach((box, at) => box.addEventListener("click", ({ shiftKey }) => {
-    const from = shiftKey ? last : at;
-    choose(rows.slice(Math.min(from, at), Math.max(from, at) + 1).map((row) => row.id), box.checked);
-    last = at;
-  }));
-  all.onclick = () => choose(rows.map((row) => row.id), all.checked);
+  boxes.forEach((box, at) =>
+    box.addEventListener("click", ({ shiftKey }) => {
+      const from = shiftKey ? last : at;
+      choose(
+        rows.slice(Math.min(from, at), Math.max(from, at) + 1).map((row) => row.id),
+        box.checked,
+      );
+      last = at;
+    }),
+  );
+  all.onclick = () =>
+    choose(
+      rows.map((row) => row.id),
+      all.checked,
+    );
   choose([], true);
   const used = COLUMNS.filter(([, , cell]) => rows.some((row) => cell(row)));
-  const body = rows.map((row, at) => h("tr",
-    h("td.tick", boxes[at]),
-    h("td.opens", h("a", { href: link("/review", changed({ page, attempt: row.id })), title: row.task }, nameOf(row))),
-    used.map(([, , cell, kind]) => h("td", { class: kind }, cell(row)))));
-  const header = [h("th.tick", all), heading("Episode", "episode"), used.map(([title, order, , kind]) => heading(title, order, kind))];
+  const body = rows.map((row, at) =>
+    h(
+      "tr",
+      h("td.tick", boxes[at]),
+      h(
+        "td.opens",
+        h(
+          "a",
+          { href: link("/review", changed({ page, attempt: row.id })), title: row.task },
+          nameOf(row),
+        ),
+      ),
+      used.map(([, , cell, kind]) => h("td", { class: kind }, cell(row))),
+    ),
+  );
+  const header = [
+    h("th.tick", all),
+    heading("Episode", "episode"),
+    used.map(([title, order, , kind]) => heading(title, order, kind)),
+  ];
   return [tools, h(".card.flush", table(header, body)), pager(page, answer)];
 }
 
 function heading(title, order, kind) {
   const now = query().get("order");
-  const href = link("/episodes", changed({ order: now === order ? `-${order}` : order, page: null }));
+  const href = link(
+    "/episodes",
+    changed({ order: now === order ? `-${order}` : order, page: null }),
+  );
   const arrow = { [order]: " ↑", [`-${order}`]: " ↓" }[now];
   return h("th", { class: kind }, order ? h("a", { href }, title, arrow) : title);
 }
 
 function pager(page, { total, size, episodes: rows }) {
-  const to = (target, text) => h("a.button", { href: link("/episodes", changed({ page: target })) }, text);
+  const to = (target, text) =>
+    h("a.button", { href: link("/episodes", changed({ page: target })) }, text);
   const before = (page - 1) * size;
-  return total > size && h(".line.pager",
-    page > 1 && to(page - 1, "Previous"),
-    h("span.soft", `${number(before + 1)}–${number(before + rows.length)} of ${number(total)}`),
-    page * size < total && to(page + 1, "Next"));
+  return (
+    total > size &&
+    h(
+      ".line.pager",
+      page > 1 && to(page - 1, "Previous"),
+      h("span.soft", `${number(before + 1)}–${number(before + rows.length)} of ${number(total)}`),
+      page * size < total && to(page + 1, "Next"),
+    )
+  );
 }

@@ -13,21 +13,42 @@ export async function showOverview(element, signal) {
   const [bar, figures] = await Promise.all([filterBar(), get("overview", filters())]);
   const later = (title, cards) => {
     const place = h(".contents");
-    cards.catch((error) => card(title, h("p.problem", error.message))).then((found) => fill(place, found));
+    cards
+      .catch((error) => card(title, h("p.problem", error.message)))
+      .then((found) => fill(place, found));
     return place;
   };
-  if (!figures.attempts && !figures.chips.length) return fill(element, welcome(), h(".cards", await plannedOnly()));
-  fill(element,
-    bar, chips(figures.chips),
-    h(".cards", figures.attempts
-      ? [totals(figures), failures("Failure modes", figures.modes), failures("Causes", figures.causes), overTime(figures), groups(figures)]
-      : h(".card.whole", empty("No episode matches", "Remove a filter."))),
-    h("h2.divider", "The whole store", figures.chips.length > 0 && h("span.soft", "the filters above do not apply")),
-    h(".cards",
+  if (!figures.attempts && !figures.chips.length)
+    return fill(element, welcome(), h(".cards", await plannedOnly()));
+  fill(
+    element,
+    bar,
+    chips(figures.chips),
+    h(
+      ".cards",
+      figures.attempts
+        ? [
+            totals(figures),
+            failures("Failure modes", figures.modes),
+            failures("Causes", figures.causes),
+            overTime(figures),
+            groups(figures),
+          ]
+        : h(".card.whole", empty("No episode matches", "Remove a filter.")),
+    ),
+    h(
+      "h2.divider",
+      "The whole store",
+      figures.chips.length > 0 && h("span.soft", "the filters above do not apply"),
+    ),
+    h(
+      ".cards",
       later("Campaign", campaignCards()),
       later("Storage by purpose", storageCard(signal)),
       later("Releases", releasesCard()),
-      later("Regression and proof", resultsCard())));
+      later("Regression and proof", resultsCard()),
+    ),
+  );
 }
 
 async function plannedOnly() {
@@ -36,6 +57,15 @@ async function plannedOnly() {
 }
 
 const welcome = () =>
-  h(".card.centred",
+  h(
+    ".card.centred",
     empty("The store is empty", "Add a dataset, then reload this page.", "recoup ingest PATH"),
-    h("p", "With no data at hand, run ", h("code", "recoup demo"), " or ", h("a", { href: "/console" }, "record on the simulated rig"), "."));
+    h(
+      "p",
+      "With no data at hand, run ",
+      h("code", "recoup demo"),
+      " or ",
+      h("a", { href: "/console" }, "record on the simulated rig"),
+      ".",
+    ),
+  );

@@ -6,7 +6,8 @@ import { indexAt } from "./playhead.js";
 
 const TYPES = { h264: "avc1.64001f", av1: "av01.0.04M.08" };
 const PLAYABLE = Object.keys(TYPES).filter((name) =>
-  document.createElement("video").canPlayType(`video/mp4; codecs="${TYPES[name]}"`));
+  document.createElement("video").canPlayType(`video/mp4; codecs="${TYPES[name]}"`),
+);
 const LOOK_AHEAD_S = 0.4;
 
 const clip = (id, camera, codecs = PLAYABLE) => ({ attempt: id, camera: camera.name, codecs });
@@ -26,8 +27,13 @@ export class Camera {
 
   constructor(id, camera, playhead, prefix = "") {
     Object.assign(this, { times: camera.times_s, rate: camera.rate, playhead });
-    const caption = h("figcaption", h("span", { title: camera.name }, prefix, cameraTitle(camera.name)), this.#frame);
-    this.element = h("figure.camera", { "data-camera": camera.name }, this.#video, this.#note, caption);
+    const caption = h(
+      "figcaption",
+      h("span", { title: camera.name }, prefix, cameraTitle(camera.name)),
+      this.#frame,
+    );
+    const onclick = () => this.element.classList.toggle("alone");
+    this.element = h("figure.camera", { onclick }, this.#video, this.#note, caption);
     const video = this.#video;
     // A browser may claim a codec and still fail on a file. VP9 is the fallback that all can play.
     const tries = [clip(id, camera), clip(id, camera, ["vp9"])];
@@ -54,7 +60,9 @@ export class Camera {
 
   #fail(error) {
     this.#failed = true;
-    this.#note.textContent = error.message.includes("(200)") ? "This browser cannot play the video." : error.message;
+    this.#note.textContent = error.message.includes("(200)")
+      ? "This browser cannot play the video."
+      : error.message;
   }
 
   #follow() {
@@ -63,7 +71,10 @@ export class Camera {
     const held = Math.min(this.times.length, Math.round(video.duration * this.rate));
     const index = indexAt(this.times, time);
     const frame = Math.max(0, Math.min(index, held - 1));
-    const outside = index >= held || time > this.times.at(-1) + 2 / this.rate || time < this.times[0] - 2 / this.rate;
+    const outside =
+      index >= held ||
+      time > this.times.at(-1) + 2 / this.rate ||
+      time < this.times[0] - 2 / this.rate;
     this.#note.textContent = outside ? "No picture at this time" : "";
     if (playing && !outside) this.#chase(frame);
     else if (this.#target !== frame) return this.#seek(frame);

@@ -33,7 +33,10 @@ export class Desk {
       startStretch: () => this.startStretch(),
       endStretch: () => this.endStretch(),
     });
-    this.elements = [h(".stage", this.#header, this.player.element), h("aside.panel", this.form.element, this.#details)];
+    this.elements = [
+      h(".stage", this.#header, this.player.element),
+      h("aside.panel", this.form.element, this.#details),
+    ];
     this.draft.addEventListener("change", () => this.#draw());
     this.#draw();
   }
@@ -49,7 +52,10 @@ export class Desk {
     if (!answer) return false;
     this.draft.rebase(answer.attempt, true);
     this.page.saved(answer.attempt);
-    toast(`Saved episode ${nameOf(this.attempt)} as ${words(this.draft.own.outcome ?? this.attempt.outcome)}. `, answer.warnings.join(" "));
+    toast(
+      `Saved episode ${nameOf(this.attempt)} as ${words(this.draft.own.outcome ?? this.attempt.outcome)}. `,
+      answer.warnings.join(" "),
+    );
     return true;
   }
 
@@ -81,13 +87,18 @@ export class Desk {
 
   nextMark() {
     const { playhead } = this;
-    const starts = marksOf(this.attempt, this.draft).map((mark) => mark.start).sort((a, b) => a - b);
+    const starts = marksOf(this.attempt, this.draft)
+      .map((mark) => mark.start)
+      .sort((a, b) => a - b);
     const next = playhead.steps[playhead.step + 1] ?? Infinity;
-    if (starts.length) playhead.seek(starts.find((start) => start > (playhead.time + next) / 2) ?? starts[0]);
+    if (starts.length)
+      playhead.seek(starts.find((start) => start > (playhead.time + next) / 2) ?? starts[0]);
   }
 
   startStretch() {
-    this.draft.markFrom(this.draft.markedFrom === this.playhead.time ? null : this.playhead.steps[this.playhead.step]);
+    this.draft.markFrom(
+      this.draft.markedFrom === this.playhead.time ? null : this.playhead.steps[this.playhead.step],
+    );
   }
 
   /** A stretch holds both of the frames that were marked. */
@@ -96,30 +107,50 @@ export class Desk {
     if (draft.markedFrom == null) return toast("Press ", key("["), " where the stretch starts.");
     playhead.pause();
     const [start_s, last] = [draft.markedFrom, playhead.time].sort((a, b) => a - b);
-    const end_s = Math.min(playhead.steps.find((time) => time > last) ?? Infinity, this.attempt.duration_s);
+    const end_s = Math.min(
+      playhead.steps.find((time) => time > last) ?? Infinity,
+      this.attempt.duration_s,
+    );
     nameStretch(draft, { start_s, end_s });
   }
 
+  /** The form is inert meanwhile: an edit made during a slow save would be taken for saved. */
   async #send(route, body, retry) {
+    this.form.element.inert = true;
     try {
-      const answer = await post(route, { ...body, attempts: [this.attempt.id], author: await author() });
+      const answer = await post(route, {
+        ...body,
+        attempts: [this.attempt.id],
+        author: await author(),
+      });
       clearAlarm();
       return answer;
     } catch (error) {
       const kept = this.draft.dirty ? " Your changes are kept in this browser." : "";
       alarm("Not saved.", error.message + kept, () => this.page.inTurn(retry));
       return null;
+    } finally {
+      this.form.element.inert = false;
     }
   }
 
   async #overrule({ code, stream, overruled }) {
     const submit = async ({ reason }) => {
-      const broad = overruled && this.attempt.overrules.some((each) => each.code === code && !each.stream);
-      const which = { attempts: [this.attempt.id], code, stream: broad ? null : stream, undo: overruled };
+      const broad =
+        overruled && this.attempt.overrules.some((each) => each.code === code && !each.stream);
+      const which = {
+        attempts: [this.attempt.id],
+        code,
+        stream: broad ? null : stream,
+        undo: overruled,
+      };
       return post("overrule", { ...which, reason, author: await author() });
     };
     const action = overruled ? "Reinstate" : "Overrule";
-    const answer = await ask(`${action} ${code}`, field("Why?", "reason", { required: true }), { action, submit });
+    const answer = await ask(`${action} ${code}`, field("Why?", "reason", { required: true }), {
+      action,
+      submit,
+    });
     if (answer) this.draft.rebase(answer.attempt, false);
   }
 
@@ -128,29 +159,54 @@ export class Desk {
     this.player.timeline.setMarks(marksOf(attempt, this.draft));
     if (this.#detailed === attempt) return;
     this.#detailed = attempt;
-    fill(this.#details, details(attempt, { seek: (time) => this.playhead.seek(time), overrule: (f) => this.#overrule(f) }));
+    fill(
+      this.#details,
+      details(attempt, {
+        seek: (time) => this.playhead.seek(time),
+        overrule: (f) => this.#overrule(f),
+      }),
+    );
     const move = (by, title, sign) =>
-      h("button.quiet", { title, "aria-label": title, onclick: () => this.page.inTurn((desk) => desk.move(by)) }, sign);
-    fill(this.#header,
-      h(".title",
-        h(".line",
+      h(
+        "button.quiet",
+        { title, "aria-label": title, onclick: () => this.page.inTurn((desk) => desk.move(by)) },
+        sign,
+      );
+    fill(
+      this.#header,
+      h(
+        ".title",
+        h(
+          ".line",
           h("h1", `Episode ${nameOf(attempt)}`),
           badge(attempt.outcome, attempt.outcome === "unknown" ? "no outcome" : undefined),
           attempt.assessment.disputed && badge("disputed"),
-          attempt.defect ? badge("defect") : attempt.revision && badge(attempt.verdict, `recording: ${attempt.verdict}`),
-          attempt.behaviour === "poor" && badge("poor", "poor behaviour")),
+          attempt.defect
+            ? badge("defect")
+            : attempt.revision && badge(attempt.verdict, `recording: ${attempt.verdict}`),
+          attempt.behaviour === "poor" && badge("poor", "poor behaviour"),
+        ),
         h("p.soft", [attempt.task, attempt.dataset].filter(Boolean).join(" · ")),
-        attempt.chain.length > 1 && this.#chain()),
-      move(-1, "Previous episode (k)", "↑"), move(1, "Next episode (j)", "↓"),
-      h("button.quiet", { onclick: showKeys }, "Keys", key("?")));
+        attempt.chain.length > 1 && this.#chain(),
+      ),
+      move(-1, "Previous episode (k)", "↑"),
+      move(1, "Next episode (j)", "↓"),
+      h("button.quiet", { onclick: showKeys }, "Keys", key("?")),
+    );
   }
 
   #chain() {
     const tries = this.attempt.chain.map((each, at) => {
       const text = `Try ${at + 1}: ${words(each.outcome)}`;
-      return each.id === this.attempt.id ? h("strong", text) : h("a", { href: attemptLink(each.id) }, text);
+      return each.id === this.attempt.id
+        ? h("strong", text)
+        : h("a", { href: attemptLink(each.id) }, text);
     });
     const onclick = () => this.page.inTurn((desk) => desk.compare());
-    return h(".line.chain", tries, h("button", { onclick }, this.player.other ? "Stop comparing" : "Compare", key("b")));
+    return h(
+      ".line.chain",
+      tries,
+      h("button", { onclick }, this.player.other ? "Stop comparing" : "Compare", key("b")),
+    );
   }
 }

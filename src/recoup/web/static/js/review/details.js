@@ -17,7 +17,9 @@ export function said(label) {
     label.intervals && counted(label.intervals.length, "interval"),
     label.interventions && counted(label.interventions.length, "intervention"),
     withdrawn.length > 0 && `withdrew ${withdrawn.map(words).join(", ")}`,
-  ].filter(Boolean).join(", ");
+  ]
+    .filter(Boolean)
+    .join(", ");
 }
 
 const section = (title, count, open, ...body) =>
@@ -25,40 +27,95 @@ const section = (title, count, open, ...body) =>
 
 export function details(attempt, actions) {
   const { findings, labels, unchecked, route_reasons: routes, assessment } = attempt;
-  const facts = { id: attempt.id, source: attempt.source.path, steps: attempt.steps, ...attempt.metadata };
+  const facts = {
+    id: attempt.id,
+    source: attempt.source.path,
+    steps: attempt.steps,
+    ...attempt.metadata,
+  };
   return [
-    section("Findings", findings.length, true,
-      findings.length ? h("ul.findings", findings.map((each) => finding(each, actions))) : h("p.soft", "The gates found nothing."),
+    section(
+      "Findings",
+      findings.length,
+      true,
+      findings.length
+        ? h(
+            "ul.findings",
+            findings.map((each) => finding(each, actions)),
+          )
+        : h("p.soft", "The gates found nothing."),
       attempt.shared.length > 0 && h("p.soft", `Across its dataset: ${attempt.shared.join(", ")}.`),
-      unchecked.map(({ gate, reason }) => h("p.soft", `Not checked: ${gate}. ${reason}`))),
-    section("Labels", labels.length, labels.length > 0,
-      assessment.disputed && h("p", badge("disputed"), ` Authors differ on ${assessment.disputed.map(words).join(", ")}.`),
-      labels.length ? h("ul.history", labels.toReversed().map(entry)) : h("p.soft", "Nobody has labelled it yet.")),
-    section("Good for", null, true,
-      h("dl", Object.entries(routes).map(([route, why]) => [h("dt", words(route)), h("dd", why)]))),
-    section("Metadata", null, false,
-      h("dl", Object.entries(facts).map(([name, value]) => [h("dt", name), h("dd", plain(value))]))),
+      unchecked.map(({ gate, reason }) => h("p.soft", `Not checked: ${gate}. ${reason}`)),
+    ),
+    section(
+      "Labels",
+      labels.length,
+      labels.length > 0,
+      assessment.disputed &&
+        h(
+          "p",
+          badge("disputed"),
+          ` Authors differ on ${assessment.disputed.map(words).join(", ")}.`,
+        ),
+      labels.length
+        ? h("ul.history", labels.toReversed().map(entry))
+        : h("p.soft", "Nobody has labelled it yet."),
+    ),
+    section(
+      "Good for",
+      null,
+      true,
+      h(
+        "dl",
+        Object.entries(routes).map(([route, why]) => [h("dt", words(route)), h("dd", why)]),
+      ),
+    ),
+    section(
+      "Metadata",
+      null,
+      false,
+      h(
+        "dl",
+        Object.entries(facts).map(([name, value]) => [h("dt", name), h("dd", plain(value))]),
+      ),
+    ),
   ];
 }
 
 function finding(found, actions) {
   const timed = found.start_s != null;
-  return h("li", { class: found.overruled && "overruled" },
-    h(".line",
+  return h(
+    "li",
+    { class: found.overruled && "overruled" },
+    h(
+      ".line",
       badge(found.overruled ? "overruled" : found.severity),
       timed
-        ? h("button.link", { onclick: () => actions.seek(found.start_s) }, `${found.code} at ${seconds(found.start_s)}`)
+        ? h(
+            "button.link",
+            { onclick: () => actions.seek(found.start_s) },
+            `${found.code} at ${seconds(found.start_s)}`,
+          )
         : h("strong", found.code),
       found.severity !== "info" &&
-        h("button.link.aside", { onclick: () => actions.overrule(found) }, found.overruled ? "reinstate" : "overrule")),
-    h("p", found.message));
+        h(
+          "button.link.aside",
+          { onclick: () => actions.overrule(found) },
+          found.overruled ? "reinstate" : "overrule",
+        ),
+    ),
+    h("p", found.message),
+  );
 }
 
 function entry(label) {
   const origin = [label.source !== "person" && label.source, label.time && moment(label.time)];
-  const text = label.evidence === "undo" ? `undo: back to ${said(label) || "no label"}` : said(label);
-  return h("li",
+  const text =
+    label.evidence === "undo" ? `undo: back to ${said(label) || "no label"}` : said(label);
+  return h(
+    "li",
     h(".line", h("strong", label.author), h("span.soft.aside", origin.filter(Boolean).join(" · "))),
     text && h("p", text),
-    label.note && h("blockquote", label.note));
+    label.note && h("blockquote", label.note),
+  );
 }

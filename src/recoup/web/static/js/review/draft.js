@@ -7,7 +7,9 @@ const BLANK = { edits: {}, added: [], removed: [], note: "", evidence: "" };
 
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 const compatible = (one, other) =>
-  one == null || one === "unknown" || one === other ||
+  one == null ||
+  one === "unknown" ||
+  one === other ||
   [SUCCESSES, FAILURES].some((family) => family.includes(one) && family.includes(other));
 
 export const hasDraft = (id) => Boolean(remembered.get(`draft ${id}`));
@@ -25,7 +27,9 @@ export class Draft extends EventTarget {
   }
 
   get own() {
-    return this.attempt.opinions.find((x) => x.source === "person" && x.author === session.author) ?? {};
+    return (
+      this.attempt.opinions.find((x) => x.source === "person" && x.author === session.author) ?? {}
+    );
   }
 
   get others() {
@@ -44,7 +48,9 @@ export class Draft extends EventTarget {
 
   get stretches() {
     const { intervals = [], interventions = [] } = this.attempt.assessment;
-    const kept = [...intervals, ...interventions].filter((x) => !this.#state.removed.some((y) => same(x, y)));
+    const kept = [...intervals, ...interventions].filter(
+      (x) => !this.#state.removed.some((y) => same(x, y)),
+    );
     return [...kept, ...this.#state.added].sort((one, other) => one.start_s - other.start_s);
   }
 
@@ -54,7 +60,9 @@ export class Draft extends EventTarget {
 
   get dirty() {
     const { edits, added, removed, note } = this.#state;
-    const edited = Object.entries(edits).some(([name, value]) => value !== (this.own[name] ?? null));
+    const edited = Object.entries(edits).some(
+      ([name, value]) => value !== (this.own[name] ?? null),
+    );
     return edited || added.length + removed.length + note.trim().length > 0;
   }
 

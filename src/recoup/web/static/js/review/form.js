@@ -21,21 +21,37 @@ export class Form {
 
   constructor(draft, playhead, actions) {
     Object.assign(this, { draft, playhead, actions });
-    this.note = h("textarea", { rows: 1, placeholder: "Note (t)", "aria-label": "Note", maxlength: 20000 });
+    this.note = h("textarea", {
+      rows: 1,
+      placeholder: "Note (t)",
+      "aria-label": "Note",
+      maxlength: 20000,
+    });
     this.note.oninput = () => {
       draft.write(this.note.value);
       this.#showState();
     };
     this.note.onkeydown = (event) => {
-      if (event.isComposing || !(event.key === "Escape" || (event.key === "Enter" && !event.shiftKey))) return;
+      if (
+        event.isComposing ||
+        !(event.key === "Escape" || (event.key === "Enter" && !event.shiftKey))
+      )
+        return;
       event.preventDefault();
       this.note.blur();
     };
-    this.element = h("section.form", { "aria-label": "Your label" }, this.#fields, this.note,
-      h("footer",
+    this.element = h(
+      "section.form",
+      { "aria-label": "Your label" },
+      this.#fields,
+      this.note,
+      h(
+        "footer",
         h("button.primary", { onclick: actions.saveAndNext }, "Save and next", key("Enter")),
         h("button", { onclick: actions.undo }, "Undo", key("z")),
-        this.#state));
+        this.#state,
+      ),
+    );
     draft.addEventListener("change", () => this.#draw());
     this.#draw();
   }
@@ -69,7 +85,9 @@ export class Form {
   }
 
   #options(name) {
-    return { mode: this.draft.attempt.vocabulary.modes, cause: session.causes, quality: QUALITIES }[name];
+    return { mode: this.draft.attempt.vocabulary.modes, cause: session.causes, quality: QUALITIES }[
+      name
+    ];
   }
 
   #choose(name, value) {
@@ -83,22 +101,53 @@ export class Form {
     const { assessment, rubric } = draft.attempt;
     const outcome = draft.value("outcome") ?? draft.attempt.outcome;
     const succeeded = SUCCESSES.includes(outcome);
-    const wentWrong = draft.value("near_miss") || draft.value("recovered") || !(succeeded || outcome === "unknown");
-    const usual = { mode: wentWrong, cause: wentWrong, recoverable: wentWrong, quality: succeeded, near_miss: succeeded };
-    const shown = (name) => (usual[name] ?? true) || this.#open === name || (draft.value(name) ?? assessment.sources?.[name]) != null;
+    const wentWrong =
+      draft.value("near_miss") || draft.value("recovered") || !(succeeded || outcome === "unknown");
+    const usual = {
+      mode: wentWrong,
+      cause: wentWrong,
+      recoverable: wentWrong,
+      quality: succeeded,
+      near_miss: succeeded,
+    };
+    const shown = (name) =>
+      (usual[name] ?? true) ||
+      this.#open === name ||
+      (draft.value(name) ?? assessment.sources?.[name]) != null;
     const required = rubric.require[draft.value("outcome")] ?? [];
-    const owed = required.filter((name) => draft.value(name) == null && !assessment.sources?.[name]);
-    fill(this.#fields,
+    const owed = required.filter(
+      (name) => draft.value(name) == null && !assessment.sources?.[name],
+    );
+    fill(
+      this.#fields,
       this.#suggestion(),
       h("h3", "Outcome"),
-      h(".options.outcomes", Object.entries(OUTCOMES).map(([value, letter]) =>
-        this.#option("outcome", value, letter, () => this.setOutcome(value)))),
+      h(
+        ".options.outcomes",
+        Object.entries(OUTCOMES).map(([value, letter]) =>
+          this.#option("outcome", value, letter, () => this.setOutcome(value)),
+        ),
+      ),
       rubric.guidance[outcome] && h("p.guidance", rubric.guidance[outcome]),
-      Object.keys(LISTS).filter(shown).map((name) => this.#list(name)),
-      h(".options.flags", this.#onset(), Object.keys(FLAGS).filter(shown).map((name) => this.#flag(name)), this.#marking()),
+      Object.keys(LISTS)
+        .filter(shown)
+        .map((name) => this.#list(name)),
+      h(
+        ".options.flags",
+        this.#onset(),
+        Object.keys(FLAGS)
+          .filter(shown)
+          .map((name) => this.#flag(name)),
+        this.#marking(),
+      ),
       this.#stretches(),
-      owed.length > 0 && !draft.value("defect") &&
-        h("p.guidance", `The rubric also asks for: ${owed.map((name) => words(name.replace(/_s$/, ""))).join(", ")}.`));
+      owed.length > 0 &&
+        !draft.value("defect") &&
+        h(
+          "p.guidance",
+          `The rubric also asks for: ${owed.map((name) => words(name.replace(/_s$/, ""))).join(", ")}.`,
+        ),
+    );
     if (this.note.value !== draft.note) this.note.value = draft.note;
     this.#showState();
   }
@@ -111,17 +160,31 @@ export class Form {
 
   #suggestion() {
     const { suggestion } = this.draft;
-    return suggestion && h(".suggestion",
-      h("p", h("strong", `Suggested: ${said(suggestion.values)}`), h("span.soft", suggestion.evidence ?? suggestion.by)),
-      h("button", { onclick: () => this.draft.accept() }, "Accept", key("y")));
+    return (
+      suggestion &&
+      h(
+        ".suggestion",
+        h(
+          "p",
+          h("strong", `Suggested: ${said(suggestion.values)}`),
+          h("span.soft", suggestion.evidence ?? suggestion.by),
+        ),
+        h("button", { onclick: () => this.draft.accept() }, "Accept", key("y")),
+      )
+    );
   }
 
   #list(name) {
     const open = this.#open === name;
     return [
       h("h3", words(name), key(LISTS[name])),
-      h(".options", { class: open && "open" }, this.#options(name).map((value, at) =>
-        this.#option(name, value, DIGITS[at], () => this.#choose(name, value)))),
+      h(
+        ".options",
+        { class: open && "open" },
+        this.#options(name).map((value, at) =>
+          this.#option(name, value, DIGITS[at], () => this.#choose(name, value)),
+        ),
+      ),
     ];
   }
 
@@ -129,42 +192,82 @@ export class Form {
   #option(name, value, letter, onclick) {
     const { assessment } = this.draft.attempt;
     const stands = this.draft.value(name) == null && assessment[name] === value;
-    return h("button.option", {
-      class: `${name === "outcome" ? toneOf(value) : "accent"} ${stands ? "stands" : ""}`,
-      title: stands ? `Counts now (source: ${assessment.sources[name]})` : this.draft.attempt.rubric.guidance[value],
-      "aria-pressed": this.draft.value(name) === value,
-      onclick,
-    }, letter && key(letter), SHORT[value] ?? words(value));
+    return h(
+      "button.option",
+      {
+        class: `${name === "outcome" ? toneOf(value) : "accent"} ${stands ? "stands" : ""}`,
+        title: stands
+          ? `Counts now (source: ${assessment.sources[name]})`
+          : this.draft.attempt.rubric.guidance[value],
+        "aria-pressed": this.draft.value(name) === value,
+        onclick,
+      },
+      letter && key(letter),
+      SHORT[value] ?? words(value),
+    );
   }
 
   #flag(name) {
     const value = this.draft.value(name);
     const stands = value == null ? this.draft.attempt.assessment[name] : null;
-    return h("button.option.accent", { class: stands != null && "stands", "aria-pressed": value != null, onclick: () => this.cycle(name) },
-      key(FLAGS[name]), words(name), (value ?? stands) != null && `: ${value ?? stands ? "yes" : "no"}`);
+    return h(
+      "button.option.accent",
+      {
+        class: stands != null && "stands",
+        "aria-pressed": value != null,
+        onclick: () => this.cycle(name),
+      },
+      key(FLAGS[name]),
+      words(name),
+      (value ?? stands) != null && `: ${(value ?? stands) ? "yes" : "no"}`,
+    );
   }
 
   #onset() {
     const time = this.draft.value("onset_s");
-    return h("button.option.accent", { "aria-pressed": time != null, onclick: () => this.markOnset() },
-      key("o"), time == null ? "onset here" : `onset: ${seconds(time)}`);
+    return h(
+      "button.option.accent",
+      { "aria-pressed": time != null, onclick: () => this.markOnset() },
+      key("o"),
+      time == null ? "onset here" : `onset: ${seconds(time)}`,
+    );
   }
 
   #marking() {
     const begun = this.draft.markedFrom != null;
     return [
-      h("button.option.accent", { "aria-pressed": begun, onclick: this.actions.startStretch }, key("["), "stretch from here"),
+      h(
+        "button.option.accent",
+        { "aria-pressed": begun, onclick: this.actions.startStretch },
+        key("["),
+        "stretch from here",
+      ),
       begun && h("button.option", { onclick: this.actions.endStretch }, key("]"), "to here"),
     ];
   }
 
   #stretches() {
     const { draft } = this;
-    const row = (stretch) => h("li",
-      h("button.link", { onclick: () => this.playhead.seek(stretch.start_s) }, stretchName(stretch)),
-      h("span.soft", span(stretch)),
-      !stretch.kind && h("button.link", { onclick: () => editIntervention(draft, stretch, stretch) }, "details"),
-      h("button.quiet", { "aria-label": `Remove ${stretchName(stretch)}`, onclick: () => draft.swap(stretch, null) }, "×"));
+    const row = (stretch) =>
+      h(
+        "li",
+        h(
+          "button.link",
+          { onclick: () => this.playhead.seek(stretch.start_s) },
+          stretchName(stretch),
+        ),
+        h("span.soft", span(stretch)),
+        !stretch.kind &&
+          h("button.link", { onclick: () => editIntervention(draft, stretch, stretch) }, "details"),
+        h(
+          "button.quiet",
+          {
+            "aria-label": `Remove ${stretchName(stretch)}`,
+            onclick: () => draft.swap(stretch, null),
+          },
+          "×",
+        ),
+      );
     return draft.stretches.length > 0 && h("ul.stretches", draft.stretches.map(row));
   }
 }

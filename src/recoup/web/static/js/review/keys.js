@@ -13,23 +13,53 @@ const GROUPS = {
   Watch: [
     [[" "], "play or pause", ({ playhead }) => playhead.toggle()],
     [["←", "→"], "one frame", ({ playhead }, at) => playhead.goTo(playhead.step + (at ? 1 : -1))],
-    [["Shift+←", "Shift+→"], "ten frames", ({ playhead }, at) => playhead.goTo(playhead.step + (at ? 10 : -10))],
-    [["Home", "End"], "first and last frame", ({ playhead }, at) => playhead.goTo(at ? Infinity : 0)],
+    [
+      ["Shift+←", "Shift+→"],
+      "ten frames",
+      ({ playhead }, at) => playhead.goTo(playhead.step + (at ? 10 : -10)),
+    ],
+    [
+      ["Home", "End"],
+      "first and last frame",
+      ({ playhead }, at) => playhead.goTo(at ? Infinity : 0),
+    ],
     [["e"], "next finding or mark", (desk) => desk.nextMark()],
     [["<", ">"], "slower, faster", ({ player }, at) => player.changeSpeed(at ? 1 : -1)],
-    [["-", "+", "="], "zoom the timeline", ({ player }, at) => player.timeline.zoom(at ? 2 : 1 / 2)],
+    [
+      ["-", "+", "="],
+      "zoom the timeline",
+      ({ player }, at) => player.timeline.zoom(at ? 2 : 1 / 2),
+    ],
     [["g"], "signals by stream or by column", ({ player }) => player.regroup()],
     [["b"], "both: compare with its retry", (desk) => desk.compare()],
   ],
-  Outcome: Object.entries(OUTCOMES).map(([outcome, letter]) =>
-    [[letter], words(outcome), ({ form }) => form.setOutcome(outcome)]),
+  Outcome: Object.entries(OUTCOMES).map(([outcome, letter]) => [
+    [letter],
+    words(outcome),
+    ({ form }) => form.setOutcome(outcome),
+  ]),
   Details: [
-    [["m", "c", "q"], "open modes, causes, qualities", ({ form }, at) => form.openList(["mode", "cause", "quality"][at])],
-    [[..."1234567890"], "choose from the open list", ({ form }, at) => form.pressDigit("1234567890"[at])],
+    [
+      ["m", "c", "q"],
+      "open modes, causes, qualities",
+      ({ form }, at) => form.openList(["mode", "cause", "quality"][at]),
+    ],
+    [
+      [..."1234567890"],
+      "choose from the open list",
+      ({ form }, at) => form.pressDigit("1234567890"[at]),
+    ],
     [["o"], "onset at the cursor", ({ form }) => form.markOnset()],
-    ...Object.entries(FLAGS).map(([name, letter]) =>
-      [[letter], `${words(name)}: yes, no, not said`, ({ form }) => form.cycle(name)]),
-    [["[", "]"], "start and end of a stretch", (desk, at) => (at ? desk.endStretch() : desk.startStretch())],
+    ...Object.entries(FLAGS).map(([name, letter]) => [
+      [letter],
+      `${words(name)}: yes, no, not said`,
+      ({ form }) => form.cycle(name),
+    ]),
+    [
+      ["[", "]"],
+      "start and end of a stretch",
+      (desk, at) => (at ? desk.endStretch() : desk.startStretch()),
+    ],
     [["y"], "accept the suggestion", ({ draft }) => draft.accept()],
     [["t"], "type a note", ({ form }) => form.note.focus()],
   ],
@@ -48,7 +78,9 @@ export function actionFor(event) {
   const single = event.key.length === 1;
   const shift = event.shiftKey && !single ? "Shift+" : "";
   const name = shift + (single ? event.key.toLowerCase() : (NAMES[event.key] ?? event.key));
-  const found = Object.values(GROUPS).flat().find(([keys]) => keys.includes(name));
+  const found = Object.values(GROUPS)
+    .flat()
+    .find(([keys]) => keys.includes(name));
   if (!found) return null;
   event.preventDefault();
   const repeats = /[←→]/.test(name);
@@ -56,8 +88,17 @@ export function actionFor(event) {
 }
 
 export function showKeys() {
-  const shown = (keys) => (keys.length > 3 ? [key("1"), "…", key("0")] : keys.map((name) => key(NAMES[name] ?? name)));
+  const shown = (keys) =>
+    keys.length > 3 ? [key("1"), "…", key("0")] : keys.map((name) => key(NAMES[name] ?? name));
   const groups = Object.entries(GROUPS).map(([title, entries]) =>
-    h("section", h("h3", title), h("dl", entries.map(([keys, does]) => [h("dt", shown(keys)), h("dd", does)]))));
+    h(
+      "section",
+      h("h3", title),
+      h(
+        "dl",
+        entries.map(([keys, does]) => [h("dt", shown(keys)), h("dd", does)]),
+      ),
+    ),
+  );
   ask("Keys", h(".keys", groups), { action: null });
 }

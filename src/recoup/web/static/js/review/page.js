@@ -41,7 +41,8 @@ class ReviewPage {
 
   press(event) {
     const action = actionFor(event);
-    if (action) this.inTurn((desk) => (desk ? action(desk) : event.key === "z" && this.#undoFromTheEnd()));
+    if (action)
+      this.inTurn((desk) => (desk ? action(desk) : event.key === "z" && this.#undoFromTheEnd()));
   }
 
   /** Keys typed while a save is under way wait for it, and are dropped if it fails. */
@@ -50,20 +51,27 @@ class ReviewPage {
     const result = action(this.#desk);
     if (!(result instanceof Promise)) return;
     this.#busy = [];
-    result.catch((error) => alarm("That did not work.", error.message)).then(() => {
-      const waiting = document.querySelector("#alarm").hidden ? this.#busy : [];
-      this.#busy = null;
-      waiting.forEach((each) => this.inTurn(each));
-    });
+    result
+      .catch((error) => alarm("That did not work.", error.message))
+      .then(() => {
+        const waiting = document.querySelector("#alarm").hidden ? this.#busy : [];
+        this.#busy = null;
+        waiting.forEach((each) => this.inTurn(each));
+      });
   }
 
   async open(id, otherId = null) {
     const [own, other] = await Promise.all([this.#side(id), otherId && this.#side(otherId)]);
     if (this.signal.aborted) return;
-    if (other) other.title = `Try ${own.attempt.chain.findIndex((each) => each.id === other.attempt.id) + 1 || other.attempt.name}`;
+    if (other)
+      other.title = `Try ${own.attempt.chain.findIndex((each) => each.id === other.attempt.id) + 1 || other.attempt.name}`;
     this.#leave();
     this.#desk = new Desk(own, other, this, this.#closing.signal);
-    history.replaceState(null, "", link("/review", changed({ attempt: own.attempt.id, with: otherId })));
+    history.replaceState(
+      null,
+      "",
+      link("/review", changed({ attempt: own.attempt.id, with: otherId })),
+    );
     if (!this.#rail.element.isConnected) fill(this.element, this.#rail.element);
     this.element.append(...this.#desk.elements);
     this.#rail.show(own.attempt.id);
@@ -120,18 +128,40 @@ class ReviewPage {
     history.replaceState(null, "", link("/review", filters()));
     const nothing = all.chips.length
       ? empty("No episode matches", "Remove a filter.")
-      : empty("There is nothing to review yet", "Add a dataset, or open one where it lies.", "recoup serve PATH");
+      : empty(
+          "There is nothing to review yet",
+          "Add a dataset, or open one where it lies.",
+          "recoup serve PATH",
+        );
     const done = [
-      empty("The queue is empty", "Every flagged, unlabelled and sampled episode has been reviewed."),
-      h("p", h("a", { href: episodes(filters()) }, "Browse the episodes"), " or ", h("a", { href: link("/", filters()) }, "see the overview"), "."),
+      empty(
+        "The queue is empty",
+        "Every flagged, unlabelled and sampled episode has been reviewed.",
+      ),
+      h(
+        "p",
+        h("a", { href: episodes(filters()) }, "Browse the episodes"),
+        " or ",
+        h("a", { href: link("/", filters()) }, "see the overview"),
+        ".",
+      ),
     ];
     fill(this.element, h(".card.centred", chips(all.chips), all.total ? done : nothing));
   }
 
   /** An attempt can still be labelled when its recording cannot be read. */
   async #side(id) {
-    const unplayable = ({ message }) => ({ steps_s: [0], cameras: [], signals: [], absent: {}, error: message });
-    const [attempt, recording] = await Promise.all([get("attempt", { attempt: id }), this.#recording(id).catch(unplayable)]);
+    const unplayable = ({ message }) => ({
+      steps_s: [0],
+      cameras: [],
+      signals: [],
+      absent: {},
+      error: message,
+    });
+    const [attempt, recording] = await Promise.all([
+      get("attempt", { attempt: id }),
+      this.#recording(id).catch(unplayable),
+    ]);
     return { attempt, recording };
   }
 
@@ -140,7 +170,8 @@ class ReviewPage {
       const fetched = get("recording", { attempt: id });
       fetched.catch(() => this.#recordings.delete(id));
       this.#recordings.set(id, fetched);
-      if (this.#recordings.size > RECORDINGS_KEPT) this.#recordings.delete(this.#recordings.keys().next().value);
+      if (this.#recordings.size > RECORDINGS_KEPT)
+        this.#recordings.delete(this.#recordings.keys().next().value);
     }
     return this.#recordings.get(id);
   }

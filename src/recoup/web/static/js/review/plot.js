@@ -4,9 +4,14 @@ import { h } from "../dom.js";
 import { indexAt } from "./playhead.js";
 
 const COLOURS = 8;
-const MOST_IN_LEGEND = 16;
+const MOST_IN_LEGEND = 12;
 
-const short = (value) => (value == null ? "NaN" : String(Number(value.toPrecision(4))));
+function short(value) {
+  if (value == null) return "NaN";
+  const size = Math.abs(value);
+  if (size && (size < 0.001 || size >= 1e6)) return value.toExponential(1);
+  return String(Number(size < 1 ? value.toFixed(4) : value.toPrecision(4)));
+}
 
 /** A series has `name`, `times`, `values` and `colour`, and may be `dashed`. */
 export class Plot {
@@ -20,10 +25,13 @@ export class Plot {
     Object.assign(this, { series, range });
     const named = series.filter((each) => each.name);
     const more = named.length - MOST_IN_LEGEND;
-    const legend = h(".legend",
-      h("strong", title), note && h("span.soft", note),
+    const legend = h(
+      ".legend",
+      h("strong", title),
+      note && h("span.soft", note),
       named.slice(0, MOST_IN_LEGEND).map((each) => this.#entry(each)),
-      more > 0 && h("span.soft", `and ${more} more`));
+      more > 0 && h("span.soft", `and ${more} more`),
+    );
     this.element = h(".plot", legend, h(".lane", this.#scale, h(".track", this.#canvas)));
   }
 
@@ -40,17 +48,24 @@ export class Plot {
     const [low, high] = this.range ?? extent(shown);
     const x = (time) => ((time - view.from) / (view.to - view.from)) * width;
     const y = (value) => 3 + (height - 6) * (high > low ? (high - value) / (high - low) : 0.5);
-    const pen = Object.assign(canvas, { width: width * ratio, height: height * ratio }).getContext("2d");
+    const pen = Object.assign(canvas, { width: width * ratio, height: height * ratio }).getContext(
+      "2d",
+    );
     const palette = getComputedStyle(canvas);
     this.#view = view;
-    this.#scale.replaceChildren(...(low <= high ? [high, low] : []).map((end) => h("span", short(end))));
+    this.#scale.replaceChildren(
+      ...(low <= high ? [high, low] : []).map((end) => h("span", short(end))),
+    );
     pen.scale(ratio, ratio);
     Object.assign(pen, { lineWidth: 1.25, lineJoin: "round" });
     for (const { times, values, colour, dashed } of shown) {
       const last = Math.min(indexAt(times, view.to) + 1, times.length - 1);
       pen.beginPath();
       for (let at = Math.max(0, indexAt(times, view.from)), broken = true; at <= last; at++) {
-        if (values[at] != null) pen[broken ? "moveTo" : "lineTo"](x(times[at]), y(values[at]));
+        if (values[at] != null) {
+          if (broken) pen.moveTo(x(times[at]) - 1, y(values[at])); // so that a lone sample shows
+          pen.lineTo(x(times[at]), y(values[at]));
+        }
         broken = values[at] == null;
       }
       pen.strokeStyle = palette.getPropertyValue(`--series-${colour % COLOURS}`);
@@ -69,7 +84,12 @@ export class Plot {
       this.draw(this.#view);
     };
     const style = { "--tone": `var(--series-${series.colour % COLOURS})` };
-    const entry = h("button", { style, onclick, tabindex: -1, title: "Show this alone" }, series.name, output);
+    const entry = h(
+      "button",
+      { style, onclick, tabindex: -1, title: "Show this alone" },
+      series.name,
+      output,
+    );
     this.#readouts.set(series, output);
     return entry;
   }

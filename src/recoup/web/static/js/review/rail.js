@@ -53,20 +53,35 @@ export class Rail {
 
   #draw() {
     const left = this.items.filter((item) => !this.#done.has(item.id)).length;
-    const count = this.isQueue ? `${number(left)}${this.#answer.whole ? "" : "+"} waiting` : `of ${number(this.#answer.total)}`;
+    const count = this.isQueue
+      ? `${number(left)}${this.#answer.whole ? "" : "+"} waiting`
+      : `of ${number(this.#answer.total)}`;
     const several = new Set(this.items.map((item) => item.dataset)).size > 1;
     const scrolled = this.element.querySelector("ol")?.scrollTop ?? 0;
-    const list = h("ol", this.items.map((item) => this.#row(item, several)));
-    fill(this.element,
-      h(".line", h("h2", this.isQueue ? "Queue" : `${this.items.length} episodes`), h("span.soft.aside", count)),
-      chips(this.#answer.chips), list);
+    const list = h(
+      "ol",
+      this.items.map((item) => this.#row(item, several)),
+    );
+    fill(
+      this.element,
+      h(
+        ".line",
+        h("h2", this.isQueue ? "Queue" : `${this.items.length} episodes`),
+        h("span.soft.aside", count),
+      ),
+      chips(this.#answer.chips),
+      list,
+    );
     list.scrollTop = scrolled;
     list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
   #row(item, several) {
-    const why = item.reasons?.filter(({ code }, _, all) => code !== "unknown" || all.length === 1).map(({ text }) => text).join("; ") ??
-      [words(item.outcome), ...item.findings].join(", ");
+    const why =
+      item.reasons
+        ?.filter(({ code }, _, all) => code !== "unknown" || all.length === 1)
+        .map(({ text }) => text)
+        .join("; ") ?? [words(item.outcome), ...item.findings].join(", ");
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
@@ -74,9 +89,21 @@ export class Rail {
     };
     const href = link("/review", changed({ attempt: item.id, with: null }));
     const done = this.#done.get(item.id);
-    return h("li", h("a", { href, onclick, title: why, "aria-current": item.id === this.#current ? "true" : null },
-      h(".line", h("strong", /^\d/.test(item.name) && !several && "Episode ", nameOf(item)), several && h("span.soft", item.dataset),
-        done ? badge(done) : item.id !== this.#current && hasDraft(item.id) && badge("warn", "not saved")),
-      !done && h("p.soft", why)));
+    return h(
+      "li",
+      h(
+        "a",
+        { href, onclick, title: why, "aria-current": item.id === this.#current ? "true" : null },
+        h(
+          ".line",
+          h("strong", /^[\d#]+$/.test(item.name) && !several && "Episode ", nameOf(item)),
+          several && h("span.soft", item.dataset),
+          done
+            ? badge(done)
+            : item.id !== this.#current && hasDraft(item.id) && badge("warn", "not saved"),
+        ),
+        !done && h("p.soft", why),
+      ),
+    );
   }
 }

@@ -2,8 +2,16 @@
 
 function columnsOf(recording, dashed) {
   return (recording?.signals ?? []).flatMap((signal, stream) =>
-    signal.columns.map(({ name, values }, column) =>
-      ({ signal, stream, column, name, values, times: signal.times_s, dashed })));
+    signal.columns.map(({ name, values }, column) => ({
+      signal,
+      stream,
+      column,
+      name,
+      values,
+      times: signal.times_s,
+      dashed,
+    })),
+  );
 }
 
 /** A plot for each stream, or `byColumn` one for each name, so that command and state overlap. */
@@ -11,13 +19,17 @@ export function signalPlots(recording, other, byColumn) {
   const plots = new Map();
   for (const each of [...columnsOf(recording, false), ...columnsOf(other, true)]) {
     const { signal, dashed } = each;
-    const own = /^\d+$/.test(each.name) ? `column ${each.name}` : each.name;
+    const own = /^\d+$/.test(each.name) ? `[${each.name}]` : each.name;
     const paired = ["action", "state"].includes(signal.role);
-    const [title, name, colour] = byColumn && paired
-      ? [own, signal.name, each.stream]
-      : [signal.name, signal.width > 1 ? each.name : "value", each.column];
-    const cut = signal.width > signal.columns.length && `first ${signal.columns.length} of ${signal.width} columns`;
-    if (!plots.has(title)) plots.set(title, { title, note: cut || (!byColumn && signal.unit), series: [] });
+    const [title, name, colour] =
+      byColumn && paired
+        ? [own, signal.name, each.stream]
+        : [signal.name, signal.width > 1 ? own : "value", each.column];
+    const cut =
+      signal.width > signal.columns.length &&
+      `first ${signal.columns.length} of ${signal.width} columns`;
+    if (!plots.has(title))
+      plots.set(title, { title, note: cut || (!byColumn && signal.unit), series: [] });
     plots.get(title).series.push({ ...each, name: dashed ? null : name, colour });
   }
   return [...plots.values()];

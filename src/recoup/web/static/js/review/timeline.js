@@ -18,12 +18,21 @@ export class Timeline {
     this.playhead = playhead;
     this.view = { from: 0, to: playhead.duration };
     const overlay = (...children) => h(".overlay", h(""), h(".track", children));
-    const sheet = h(".sheet", overlay(this.#bands), h(".lane.axis", h(""), this.#ruler), this.#lanes, this.#plotted, overlay(this.#cursor));
+    const sheet = h(
+      ".sheet",
+      overlay(this.#bands),
+      h(".lane.axis", h(""), this.#ruler),
+      this.#lanes,
+      this.#plotted,
+      overlay(this.#cursor),
+    );
     this.element = h(".timeline", sheet);
     sheet.addEventListener("pointerdown", (event) => this.#scrub(event));
     sheet.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     playhead.addEventListener("move", () => this.#follow());
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw(), { signal });
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw(), {
+      signal,
+    });
     const watcher = new ResizeObserver(() => this.#draw());
     watcher.observe(this.#ruler);
     signal.addEventListener("abort", () => watcher.disconnect());
@@ -31,7 +40,10 @@ export class Timeline {
 
   setPlots(descriptions) {
     this.#plots = descriptions.map((each) => new Plot(each));
-    fill(this.#plotted, this.#plots.map((plot) => plot.element));
+    fill(
+      this.#plotted,
+      this.#plots.map((plot) => plot.element),
+    );
     this.#draw();
   }
 
@@ -83,14 +95,19 @@ export class Timeline {
   #draw() {
     if (!this.#ruler.clientWidth) return;
     const ticks = ticksOf(this.view, this.#ruler.clientWidth / 70);
-    fill(this.#ruler, ticks.map((time) => h("span", { style: { left: this.#place(time) } }, `${time} s`)));
+    fill(
+      this.#ruler,
+      ticks.map((time) => h("span", { style: { left: this.#place(time) } }, `${time} s`)),
+    );
     this.#plots.forEach((plot) => plot.draw(this.view));
     this.#drawMarks();
     this.#drawCursor();
   }
 
   #drawCursor() {
-    setStyle(this.#cursor, { left: this.#place(this.playhead.time) });
+    const at = this.#place(this.playhead.time);
+    setStyle(this.#cursor, { left: at });
+    setStyle(this.#ruler, { "--at": at });
     this.#plots.forEach((plot) => plot.readOut(this.playhead.time));
   }
 
@@ -100,25 +117,40 @@ export class Timeline {
       width: end == null ? "" : this.#place(this.view.from + end - start),
     });
     const button = (mark) =>
-      h("button.mark", {
-        class: `${mark.tone} ${mark.end == null ? "moment" : ""}`,
-        style: extent(mark),
-        title: mark.title,
-        "aria-label": mark.title,
-        onclick: () => this.playhead.seek(mark.start),
-      }, mark.text);
+      h(
+        "button.mark",
+        {
+          class: `${mark.tone} ${mark.end == null ? "moment" : ""}`,
+          style: extent(mark),
+          title: mark.title,
+          "aria-label": mark.title,
+          onclick: () => this.playhead.seek(mark.start),
+        },
+        mark.text,
+      );
     const lanes = [...Map.groupBy(this.#marks, (mark) => mark.lane)];
-    fill(this.#lanes, lanes.map(([name, marks]) =>
-      h(".lane", h(".name", { title: name }, name), h(".track", marks.map(button)))));
+    fill(
+      this.#lanes,
+      lanes.map(([name, marks]) =>
+        h(".lane", h(".name", { title: name }, name), h(".track", marks.map(button))),
+      ),
+    );
     const grave = this.#marks.filter((mark) => mark.tone === "bad");
-    fill(this.#bands, grave.map((mark) => h(".band.bad", { style: extent(mark) })));
+    fill(
+      this.#bands,
+      grave.map((mark) => h(".band.bad", { style: extent(mark) })),
+    );
   }
 }
 
 function ticksOf({ from, to }, most) {
   const rough = (to - from) / most;
-  const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((n) => n >= rough);
+  const step = [1, 2, 5, 10]
+    .map((n) => n * 10 ** Math.floor(Math.log10(rough)))
+    .find((n) => n >= rough);
   const first = Math.ceil(from / step);
   const count = Math.floor((to - rough / 2) / step) - first + 1;
-  return Array.from({ length: Math.max(0, count) }, (_, n) => Number(((first + n) * step).toFixed(6)));
+  return Array.from({ length: Math.max(0, count) }, (_, n) =>
+    Number(((first + n) * step).toFixed(6)),
+  );
 }
