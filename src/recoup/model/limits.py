@@ -11,6 +11,7 @@ MAX_SETTINGS_BYTES = 4 * 2**20
 MAX_METADATA_BYTES = 2 * 2**30
 MAX_CELLS = 20_000
 MAX_SLOTS = 1_000_000
+MAX_PREDICTOR_COLUMNS = 2048
 
 
 def within_limit(size: int, limit: int, what: str, remedy: str) -> None:
