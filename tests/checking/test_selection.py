@@ -1,5 +1,6 @@
 import pytest
 
+from recoup import check
 from recoup.checking.selection import select
 from recoup.model.episode import Source
 from recoup.model.errors import UsageError
@@ -26,3 +27,11 @@ def test_a_key_or_its_file_name(typed, at):
 def test_an_episode_that_is_not_there_is_never_skipped_in_silence(typed):
     with pytest.raises(UsageError):
         select(NUMBERED, typed)
+
+
+def test_an_episode_checked_alone_is_judged_by_its_rigs_habits(samples):
+    table = samples / "tables" / "screwdriving.parquet"
+    (alone,) = check(table, episodes="1603039", workers=1).episodes
+    assert [f.severity for f in alone.findings if f.code == "time.loss"] in (["warn"], [])
+    assert "time.loss" in {*alone.shared, *(f.code for f in alone.findings)}
+    assert alone.verdict == "warn"
