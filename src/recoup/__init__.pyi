@@ -66,6 +66,8 @@ from .model.finding import Finding as Finding
 from .model.label import Label as Label
 from .model.policy import Policy as Policy
 from .report.html import write_report as write_report
+from .runtime.cluster import RayExecutor as RayExecutor
+from .runtime.executor import LocalExecutor as LocalExecutor
 from .sim.gym_task import GymTask as GymTask
 from .sim.rig import SimulatedRig as SimulatedRig
 from .sim.rig_faults import RigFaults as RigFaults

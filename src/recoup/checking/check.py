@@ -34,13 +34,14 @@ from recoup.model.episode import Episode
 from recoup.model.errors import UsageError, suggest
 from recoup.model.vocabulary import Outcome, VideoMode
 from recoup.runtime.cache import FeatureCache, cache_folder
-from recoup.runtime.executor import Executor, LocalExecutor
+from recoup.runtime.executor import Executor, ExecutorLike, LocalExecutor, choose_executor
 from recoup.runtime.files import PathLike
 
 E = TypeVar("E", bound=StrEnum)
 Progress = Callable[[int, int], None]
 
-_FEWEST_FOR_NORMS = 8
+_FEWEST_FOR_NORMS = 32
+_FEWEST_FOR_VIDEO_NORMS = 8
 _EPISODES_PER_JOB = 64
 # Starting workers takes about a second, which small datasets do not earn back.
 _WORTH_WORKERS_EPISODES = 400
@@ -58,13 +59,14 @@ def check(
     assume_outcome: Outcome | str | None = None,
     metadata: Mapping[str, JsonValue] | None = None,
     progress: Progress | None = None,
+    executor: ExecutorLike = None,
 ) -> CheckReport:
     """Read, gate, judge and route the episodes of `source`, which is never modified.
 
     `source` is a file, a folder, a Hugging Face dataset id, or episodes in memory. `episodes` picks
     some by number or key, `ignore` drops findings by code, `assume_outcome` labels the episodes
     that have no outcome, and `metadata` is set on all. `progress(done, total)` is called as
-    episodes finish.
+    episodes finish. `executor` is `local`, `ray`, or an executor such as `RayExecutor(address)`.
     """
     contract = load_contract(contract, ignore=ignore)
     if isinstance(source, str | os.PathLike):
@@ -80,6 +82,7 @@ def check(
         assume_outcome=assume_outcome,
         metadata=metadata,
         progress=progress,
+        executor=executor,
     )
     return report.model_copy(update={"path": path})
 
@@ -95,12 +98,13 @@ def check_datasets(
     assume_outcome: Outcome | str | None = None,
     metadata: Mapping[str, JsonValue] | None = None,
     progress: Progress | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike = None,
 ) -> CheckReport:
     """`check` for datasets that are open already. Results follow the order of their entries."""
     contract = load_contract(contract, ignore=ignore)
     video = _member_of(VideoMode, video, "video mode")
     assumed = _member_of(Outcome, assume_outcome, "outcome") if assume_outcome else None
+    chosen = choose_executor(executor, workers)
     if not any(dataset.entries for dataset in datasets):
         raise UsageError("There are no episodes to check.", "Give at least one.")
     setting = Setting(
@@ -113,7 +117,7 @@ def check_datasets(
         _plan(dataset, wanted, setting, metadata or {}, several=len(datasets) > 1)
         for dataset, wanted in zip(datasets, _wanted(datasets, episodes), strict=True)
     ]
-    placed = list(_inspect_all(plans, executor or _local_executor(plans, workers), progress))
+    placed = list(_inspect_all(plans, chosen or _local_executor(plans), progress))
     make_ids_unique(placed)
     general = pool(gates_for(contract).episode, placed)
     remaining, parts = iter(placed), []
@@ -128,19 +132,26 @@ def check_datasets(
 
 @dataclasses.dataclass(frozen=True)
 class _Plan:
-    """How one dataset is checked. `inspected` adds to `wanted` enough episodes to give norms."""
+    """How one dataset is checked. `inspected` adds to `wanted` enough episodes to give norms.
+
+    The pictures of those in `unwatched` are not needed for that.
+    """
 
     dataset: Dataset
     wanted: frozenset[int]
     inspected: Sequence[int]
+    unwatched: frozenset[int]
     job: Job
     decodes: bool
 
     def jobs(self) -> Iterator[Job]:
         size = 1 if self.decodes else min(_EPISODES_PER_JOB, len(self.inspected) // 16 + 1)
+        blind = dataclasses.replace(self.job.setting, video=VideoMode.OFF)
         for start in range(0, len(self.inspected), size):
             entries = [self.dataset.entries[at] for at in self.inspected[start : start + size]]
-            yield dataclasses.replace(self.job, entries=entries)
+            skips = self.decodes and self.inspected[start] in self.unwatched
+            setting = blind if skips else self.job.setting
+            yield dataclasses.replace(self.job, entries=entries, setting=setting)
 
 
 def _wanted(datasets: Sequence[Dataset], episodes: Selection | None) -> Iterator[frozenset[int]]:
@@ -161,7 +172,10 @@ def _plan(
     several: bool,
 ) -> _Plan:
     count = len(dataset.entries)
-    companions = spread(count, _FEWEST_FOR_NORMS) if 0 < len(wanted) < _FEWEST_FOR_NORMS else []
+    watched, others = (
+        wanted.union(spread(count, fewest) if 0 < len(wanted) < fewest else ())
+        for fewest in (_FEWEST_FOR_VIDEO_NORMS, _FEWEST_FOR_NORMS)
+    )
     if several:
         metadata = {DATASET_KEY: dataset.root.name, **metadata}
     if len(wanted) == count:
@@ -169,19 +183,20 @@ def _plan(
     rigs, has_cameras = (
         survey_dataset(dataset, setting.contract, metadata) if wanted else ({}, False)
     )
-    job = Job((), gates_for(setting.contract).episode, setting, rigs, metadata)
+    root = dataset.root if any(entry.files for entry in dataset.entries) else None
+    job = Job(root, (), gates_for(setting.contract).episode, setting, rigs, metadata)
     decodes = has_cameras and setting.video is not VideoMode.OFF
-    return _Plan(dataset, wanted, sorted(wanted.union(companions)), job, decodes)
+    return _Plan(dataset, wanted, sorted(watched | others), others - watched, job, decodes)
 
 
-def _local_executor(plans: Sequence[_Plan], workers: int | None) -> Executor:
+def _local_executor(plans: Sequence[_Plan]) -> Executor:
     entries = [plan.dataset.entries[at] for plan in plans for at in plan.inspected]
-    if workers is None and len(entries) < _WORTH_WORKERS_EPISODES:
+    if len(entries) < _WORTH_WORKERS_EPISODES:
         files = {file for entry in entries for file in entry.files if file.is_file()}
         large = sum(file.stat().st_size for file in files) > _WORTH_WORKERS_BYTES
         if not (large and len(entries) > 1 and any(plan.decodes for plan in plans)):
-            workers = 1
-    return LocalExecutor(workers)
+            return LocalExecutor(1)
+    return LocalExecutor()
 
 
 def _inspect_all(

@@ -2,8 +2,10 @@
 
 import dataclasses
 import hashlib
+import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from recoup.gates.fingerprints import content_signals, fingerprints
 from recoup.gates.rig import Rig, survey
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode
-from recoup.model.errors import ContractError, MissingExtraError
+from recoup.model.errors import ContractError, MissingExtraError, SourceError
 from recoup.model.finding import Finding, Unchecked, tidy
 from recoup.model.stream import NS, Signal, Stream
 from recoup.model.vocabulary import Role, VideoMode
@@ -33,6 +35,7 @@ RigKey = tuple[str, str, tuple[tuple[str, int], ...]]
 class Job:
     """Neighbouring entries of one dataset. `setting.rig` is replaced by each episode's own."""
 
+    root: Path | None
     entries: Sequence[Entry]
     gates: Sequence[Gate]
     setting: Setting
@@ -74,6 +77,11 @@ def survey_dataset(
 
 def run_job(job: Job) -> list[Inspection]:
     """Load and inspect each of the job's episodes."""
+    if job.root and not job.root.exists():
+        raise SourceError(
+            f"{job.root} cannot be seen from {socket.gethostname()}.",
+            "Keep it mounted during the check, and at the same path on every node.",
+        )
     return [_inspect(load_episode(entry, job.setting.contract), job) for entry in job.entries]
 
 

@@ -7,7 +7,7 @@ import typer
 
 from recoup.cli import options
 from recoup.cli.options import FailOn
-from recoup.model.vocabulary import Severity, VideoMode
+from recoup.model.vocabulary import ExecutorName, Severity, VideoMode
 
 if TYPE_CHECKING:
     from recoup.checking.result import CheckReport
@@ -41,6 +41,7 @@ def check(
     report: options.ReportOption = None,
     video: options.VideoOption = VideoMode.FULL,
     workers: options.WorkersOption = None,
+    executor: options.ExecutorOption = ExecutorName.LOCAL,
     assume_outcome: options.AssumeOutcomeOption = None,
     episodes: options.EpisodesOption = None,
     ignore: options.IgnoreOption = None,
@@ -61,6 +62,7 @@ def check(
             contract=contract,
             video=video,
             workers=workers,
+            executor=executor,
             episodes=episodes,
             ignore=ignore or (),
             assume_outcome=assume_outcome,

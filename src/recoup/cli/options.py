@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from recoup.model.vocabulary import Outcome, VideoMode
+from recoup.model.vocabulary import ExecutorName, Outcome, VideoMode
 
 
 class FailOn(StrEnum):
@@ -39,6 +39,12 @@ VideoOption = Annotated[
 WorkersOption = Annotated[
     int | None,
     typer.Option("--workers", metavar="N", help="Processes to use. Default: one per core."),
+]
+ExecutorOption = Annotated[
+    ExecutorName,
+    typer.Option(
+        "--executor", case_sensitive=False, help="ray uses RAY_ADDRESS, or else starts a local Ray."
+    ),
 ]
 AssumeOutcomeOption = Annotated[
     Outcome | None,

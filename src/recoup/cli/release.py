@@ -9,6 +9,7 @@ import typer
 
 from recoup.cli import options
 from recoup.model.errors import UsageError
+from recoup.model.vocabulary import ExecutorName
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="A release's name.")]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="List every attempt.")]
@@ -80,6 +81,8 @@ def export(
         str | None,
         typer.Option("--codec", metavar="CODEC", help="For LeRobot: h264, av1, mpeg4 or png."),
     ] = None,
+    workers: options.WorkersOption = None,
+    executor: options.ExecutorOption = ExecutorName.LOCAL,
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -96,6 +99,8 @@ def export(
                 format=format,
                 split=split,
                 codec=codec,
+                workers=workers,
+                executor=executor,
                 store=store,
                 progress=progress,
             )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from recoup.cli import options
+from recoup.model.vocabulary import ExecutorName
 
 
 class Scenes(StrEnum):
@@ -61,13 +62,16 @@ def rollout(
         str, typer.Option(metavar="NAME", help="The dataset to keep them in.")
     ] = "rollouts",
     keep: Annotated[bool, typer.Option(help="Keep each rollout as an attempt.")] = True,
-    workers: WorkersOption = 1,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes to use. Default: 1, or all of Ray's.")
+    ] = None,
+    executor: options.ExecutorOption = ExecutorName.LOCAL,
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Run a policy in the simulator, and keep each rollout as an attempt."""
     from recoup.report.rollouts import print_rollouts
-    from recoup.runtime.executor import LocalExecutor
+    from recoup.runtime.executor import choose_executor
     from recoup.workflows.rollouts import record_rollouts
 
     with options.progress_bar("Rolling out") as progress:
@@ -85,7 +89,7 @@ def rollout(
             dataset=dataset,
             keep=keep,
             store=store,
-            executor=LocalExecutor(workers),
+            executor=choose_executor(executor, workers),
             progress=progress,
         )
     if as_json:

@@ -9,7 +9,7 @@ from recoup.cli import options
 from recoup.cli.check import VerboseOption, exit_status
 from recoup.cli.filters import filtered, narrowed
 from recoup.cli.options import FailOn
-from recoup.model.vocabulary import VideoMode
+from recoup.model.vocabulary import ExecutorName, VideoMode
 
 if TYPE_CHECKING:
     from recoup.store.filter import Filter
@@ -39,6 +39,7 @@ def ingest(
     report: options.ReportOption = None,
     video: options.VideoOption = VideoMode.FULL,
     workers: options.WorkersOption = None,
+    executor: options.ExecutorOption = ExecutorName.LOCAL,
     assume_outcome: options.AssumeOutcomeOption = None,
     episodes: options.EpisodesOption = None,
     ignore: options.IgnoreOption = None,
@@ -69,6 +70,7 @@ def ingest(
             contract=contract,
             video=video,
             workers=workers,
+            executor=executor,
             episodes=episodes,
             ignore=ignore or (),
             assume_outcome=assume_outcome,

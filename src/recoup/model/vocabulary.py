@@ -147,6 +147,13 @@ class ClockKind(StrEnum):
     NOMINAL = "nominal"
 
 
+class ExecutorName(StrEnum):
+    """Where per-episode work runs."""
+
+    LOCAL = "local"
+    RAY = "ray"
+
+
 class VideoMode(StrEnum):
     """How much of each video a check decodes."""
 

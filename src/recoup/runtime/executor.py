@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
-from recoup.model.errors import RecoupError, UsageError
+from recoup.model.errors import RecoupError, UsageError, suggest
+from recoup.model.vocabulary import ExecutorName
 
 J = TypeVar("J")
 R = TypeVar("R")
+
+IN_FLIGHT_PER_WORKER = 4
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -39,16 +42,13 @@ class LocalExecutor:
     workers: int | None = None
 
     def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise UsageError(f"Cannot run with {self.workers} workers.", "Ask for 1 or more.")
+        check_workers(self.workers)
 
     def map(
         self, work: Callable[[J], R], jobs: Iterable[J], *, crashed: Callable[[J], R] | None = None
     ) -> Iterator[R]:
         """See `Executor.map`. Only a few jobs per worker are in flight at a time."""
-        import loky
-
-        workers = min(self.workers or loky.cpu_count(), 4 * loky.cpu_count())
+        workers = 1 if self.workers == 1 else min(self.workers or _cores(), 4 * _cores())
         if workers == 1:
             yield from map(work, jobs)
             return
@@ -57,10 +57,42 @@ class LocalExecutor:
             for job in suspects:
                 if (yield from _until_broken(work, iter([job]), 1)):
                     if crashed is None:
-                        raise RecoupError(
-                            "A worker process died.", "Free some memory, or use fewer workers."
-                        )
+                        raise worker_died()
                     yield crashed(job)
+
+
+ExecutorLike = Executor | str | None
+"""An executor, or its name: `local`, which is the default, or `ray`."""
+
+
+def choose_executor(executor: ExecutorLike, workers: int | None) -> Executor | None:
+    """The executor asked for, or None where the caller may judge if workers are worth starting."""
+    if executor in (None, ExecutorName.LOCAL):
+        return None if workers is None else LocalExecutor(workers)
+    if executor == ExecutorName.RAY:
+        from recoup.runtime.cluster import RayExecutor
+
+        return RayExecutor(workers=workers)
+    if isinstance(executor, str):
+        raise UsageError(f"There is no executor '{executor}'.", suggest(executor, ExecutorName))
+    return executor
+
+
+def check_workers(workers: int | None) -> None:
+    """Refuse a number of workers that could do nothing."""
+    if workers is not None and workers < 1:
+        raise UsageError(f"Cannot run with {workers} workers.", "Ask for 1 or more.")
+
+
+def worker_died() -> RecoupError:
+    """The error for a job that kills its process where nothing can stand in for its result."""
+    return RecoupError("A worker process died.", "Free some memory, or use fewer workers.")
+
+
+def _cores() -> int:
+    import loky
+
+    return int(loky.cpu_count())
 
 
 def _until_broken(
@@ -78,7 +110,7 @@ def _until_broken(
     futures: deque[Future[Any]] = deque()
     try:
         while True:
-            for job in islice(jobs, 4 * workers - len(futures)):
+            for job in islice(jobs, IN_FLIGHT_PER_WORKER * workers - len(futures)):
                 in_flight.append(job)
                 futures.append(pool.submit(work, job))
             if not futures:

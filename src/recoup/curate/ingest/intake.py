@@ -28,7 +28,7 @@ from recoup.formats.discovery import open_datasets
 from recoup.model.contract import Contract
 from recoup.model.errors import UsageError
 from recoup.model.vocabulary import Outcome, VideoMode
-from recoup.runtime.executor import Executor
+from recoup.runtime.executor import ExecutorLike
 from recoup.runtime.files import PathLike
 from recoup.store import index
 from recoup.store.catalogue import Catalogue
@@ -55,7 +55,7 @@ def ingest(
     metadata: Mapping[str, JsonValue] | None = None,
     in_place: bool = False,
     progress: Progress | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike = None,
 ) -> IngestReport:
     """Check the datasets at `paths`, and keep every episode, rejected ones too.
 

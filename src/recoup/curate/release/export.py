@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from recoup.curate.release import ledger
 from recoup.curate.release.candidate import ReleaseBlockedError
 from recoup.curate.release.card import card
+from recoup.curate.release.farming import Farm
 from recoup.curate.release.ledger import StoreLike
 from recoup.curate.release.making import Account, Sample
 from recoup.curate.release.manifest import Member
@@ -19,6 +21,7 @@ from recoup.formats.writing import Written
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.runtime.executor import Executor, ExecutorLike, LocalExecutor, choose_executor
 from recoup.runtime.files import PathLike, new_folder
 from recoup.store.store import Store
 from recoup.store.vault import hash_file
@@ -26,6 +29,7 @@ from recoup.store.vault import hash_file
 FORMATS = ("lerobot-v3", "lerobot-v2.1", "oopsie", "robomimic")
 
 _ALSO_CALLED = {"lerobot": "lerobot-v3", "lerobot-v3.0": "lerobot-v3", "oopsie-data": "oopsie"}
+_WORTH_WORKERS_FRAMES = 10_000
 
 Progress = Callable[[int, int], None]
 
@@ -56,13 +60,16 @@ def export_release(
     codec: str | None = None,
     store: StoreLike = None,
     progress: Progress | None = None,
+    workers: int | None = None,
+    executor: ExecutorLike = None,
 ) -> Exported:
     """Write a release, or one `split` of it, to a new folder with a dataset card.
 
     The folder appears only when it is complete. Rights or privacy that are unmet today raise
-    `ReleaseBlockedError` first. `codec` applies to LeRobot's videos.
+    `ReleaseBlockedError` first. `codec` applies to LeRobot's videos. Episodes are read, cut and
+    encoded by `workers` processes of the `executor`; the result does not depend on either.
     """
-    format = _format(format, codec)
+    format, chosen = _format(format, codec), choose_executor(executor, workers)
     folder = Path(out).expanduser()
     with ledger.opened(store) as held:
         if folder.resolve().is_relative_to(held.path):
@@ -74,9 +81,16 @@ def export_release(
             if damage := damaged_files(held, manifest.position, members):
                 raise ReleaseError(damage[0].message)
             account, total = Account(), sum(member.released for member in members)
-            episodes = counted(release.samples(split), account, total, progress)
+            farm = _farm(release, split, format, codec, chosen, aside.parent)
+            made = farm.samples(manifest, members, release.readers) if farm else None
             trains = any(member.split == "train" for member in members)
-            written = write(episodes, aside, format, manifest.layout.rate_hz, codec, trains=trains)
+            with closing(made) if made else nullcontext():
+                episodes = counted(made or release.samples(split), account, total, progress)
+                rate_hz = manifest.layout.rate_hz
+                written = write(episodes, aside, format, rate_hz, codec, trains=trains)
+            if farm:
+                written.copied_videos -= farm.encoded_videos
+                written.encoded_videos += farm.encoded_videos
             written.largest_shift_s = account.largest_shift_s
             said = [note for note in manifest.notes if not note.startswith("Export will be")]
             written.notes = [*said, *account.notes(), *written.notes]
@@ -85,6 +99,33 @@ def export_release(
             (aside / MANIFEST_FILE).write_bytes(raw)
             _write_index(aside, name, release.info.sha256, format, account, written)
     return Exported(name, folder, format, manifest.layout.rate_hz, release.splits, written)
+
+
+def _farm(
+    release: Release,
+    split: str | None,
+    format: str,
+    codec: str | None,
+    executor: Executor | None,
+    beside: Path,
+) -> Farm | None:
+    """Workers for an export, unless it is small or the writer must see every picture."""
+    frames = sum(member.released_s for member in release.members(split)) * release.rate_hz
+    if executor == LocalExecutor(1) or (executor is None and frames < _WORTH_WORKERS_FRAMES):
+        return None
+    cameras = next(release.samples(split)).episode.cameras
+    if cameras and (format == "robomimic" or codec == "png"):
+        return None
+    if format == "oopsie":
+        from recoup.formats.oopsie.writer import keeps_size
+
+        if not all(map(keeps_size, cameras)):
+            return None
+        codec = "h264"
+    from recoup.formats.lerobot.writer import video_codec
+
+    codecs = {camera.name: video_codec(camera, codec) for camera in cameras}
+    return Farm(executor or LocalExecutor(), codecs, beside)
 
 
 def counted(

@@ -226,15 +226,13 @@ class _Export:
             )
 
     def _clip(self, camera: Camera) -> Clip:
-        feature = self._features[camera.name]
-        height, width, _ = feature["shape"]
-        codec = feature.get("info", {}).get("video.codec") or self._codec or _own_codec(camera)
+        chosen = self._features[camera.name].get("info", {}).get("video.codec")
         return clip_of(
             camera,
             self._scratch / f"{self.written.encoded_videos}.mp4",
             self.written,
             fps=self._fps,
-            codec=usable_codec(codec, height, width),
+            codec=chosen or video_codec(camera, self._codec),
         )
 
     def _add_clip(self, camera: str, clip: Clip) -> dict[str, Any]:
@@ -320,7 +318,9 @@ class _Export:
         }
 
 
-def _own_codec(camera: Camera) -> str:
+def video_codec(camera: Camera, asked: str | None) -> str:
+    """The codec of a camera's videos, given its first episode."""
     video = video_range(camera.frames)
-    codec = video_index(video.path).codec if video else None
-    return codec if codec in CODECS else "h264"
+    own = video_index(video.path).codec if video else None
+    height, width, _ = next(pictures(camera)).shape
+    return usable_codec(asked or (own if own in CODECS else "h264"), height, width)

@@ -87,6 +87,12 @@ def _write_video(file: h5py.File, path: Path, camera: Camera, fps: float, writte
     file[camera.name if sensor else f"{layout.VIDEOS}/{camera.name}"] = target.name
 
 
+def keeps_size(camera: Camera) -> bool:
+    """Whether a camera's pictures are written as large as they are."""
+    height, width = next(pictures(camera)).shape[:2]
+    return _allowed_size(height, width, smallest=_SIDES_PX[0]) == (height, width)
+
+
 def _allowed_size(height: int, width: int, *, smallest: int) -> tuple[int, int]:
     largest = _SIDES_PX[1]
     scale = min(max(1, smallest / min(height, width)), largest / max(height, width))

@@ -1,0 +1,165 @@
+"""Ray on loopback. Every node is started inside `confined`, so that it calls nothing outside."""
+
+import dataclasses
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from recoup import RayExecutor, check, open_datasets
+from recoup.checking.check import check_datasets
+from recoup.model.errors import ContractError, RecoupError, SourceError, UsageError
+from recoup.runtime.cluster import confined
+from support.base import write_base
+from support.cli import recoup
+from support.releases import released
+from support.store import with_nan
+
+ray = pytest.importorskip("ray")
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    def edit(index, episode):
+        return with_nan(episode) if index == 4 else episode
+
+    return write_base(tmp_path_factory.mktemp("ray") / "base", episodes=10, edit=edit)
+
+
+def test_without_an_address_a_local_ray_is_started(dataset):
+    command = [sys.executable, "-m", "recoup", "check", dataset, "--json", "--video", "off"]
+    environment = {name: v for name, v in os.environ.items() if not name.startswith("RAY_")}
+    ran = subprocess.run(
+        [*command, "--executor", "ray", "--workers", "1"], capture_output=True, env=environment
+    )
+    assert (ran.returncode, ran.stderr) == (1, b"")
+    assert json.loads(ran.stdout) == check(dataset, video="off").as_json()
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        executor = RayExecutor(f"127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(RecoupError, match=r"cannot be used.*RAY_ADDRESS"):
+            list(executor.map(abs, [1]))
+
+
+def test_a_misspelt_executor(dataset):
+    with pytest.raises(UsageError, match="Did you mean 'ray'"):
+        check(dataset, executor="rey")
+
+
+class TestOnTwoNodes:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def cluster():
+        from ray.cluster_utils import Cluster
+
+        node = {"num_cpus": 1, "resources": {"TPU": 0}, "include_dashboard": False}
+        with pytest.MonkeyPatch.context() as patch, confined():
+            patch.setenv("RAY_AUTH_TOKEN", "only-for-this-test")
+            started = Cluster()
+            try:
+                started.add_node(**node, no_monitor=True, include_log_monitor=False)
+                started.add_node(**node)
+                patch.setenv("RAY_ADDRESS", started.address)
+                yield started
+            finally:
+                ray.shutdown()
+                started.shutdown()
+
+    def test_results_come_in_order_and_errors_as_they_were_raised(self):
+        def work(n):
+            if n == 20:
+                raise ContractError("Too many.", "Ask for fewer.")
+            return np.full(3, n)
+
+        results = RayExecutor().map(work, range(30))
+        arrays = [next(results) for _ in range(20)]
+        assert [array[0] for array in arrays] == list(range(20))
+        assert arrays[0].flags.writeable
+        with pytest.raises(ContractError, match="Too many") as raised:
+            next(results)
+        assert type(raised.value) is ContractError
+
+    def test_a_job_that_always_kills_its_worker_does_not_stop_the_others(self, monkeypatch):
+        monkeypatch.setattr("recoup.runtime.cluster._RETRIES", 0)
+        results = RayExecutor(workers=1).map(
+            lambda n: os._exit(9) if n == 1 else n, range(3), crashed=lambda n: f"lost {n}"
+        )
+        assert list(results) == [0, "lost 1", 2]
+
+    def test_a_node_with_another_version_is_refused(self, monkeypatch):
+        monkeypatch.setattr("recoup.runtime.cluster.__version__", "0.0.1")
+        with pytest.raises(RecoupError, match="on every node"):
+            list(RayExecutor().map(abs, [1]))
+
+    def test_data_that_a_node_cannot_see_is_not_called_defective(self, dataset, tmp_path):
+        elsewhere = dataclasses.replace(open_datasets(dataset)[0], root=tmp_path / "unmounted")
+        with pytest.raises(SourceError, match="same path on every node"):
+            check_datasets([elsewhere], executor="ray")
+
+    def test_ingest_and_export_give_the_same_files(self, dataset, tmp_path):
+        store = ("--store", tmp_path / "store")
+        assert recoup("ingest", dataset, "--executor", "ray", *store).status == 1
+        released(store[1], "select.episode = [0, 1, 2]\ntransform.resample.rate_hz = 15")
+        told, hashes = [], []
+        for name, how in (("here", ("--workers", 1)), ("there", ("--executor", "ray"))):
+            ran = recoup("release", "export", "r", tmp_path / name, "--json", *how, *store)
+            told.append(ran.json | {"path": None})
+            index = next((tmp_path / name).glob("*export*.json"))
+            hashes.append(json.loads(index.read_text())["files"])
+        assert told[0] == told[1] and told[0]["encoded_videos"] >= 3
+        assert hashes[0] == hashes[1]
+        assert {path.name for path in tmp_path.iterdir()} == {"store", "here", "there"}
+
+    def test_rollouts_are_the_same(self):
+        pytest.importorskip("metaworld")
+        command = ("rollout", "pick-place", "--operator", "novice", "--episodes", 3, "--no-keep")
+        assert (
+            recoup(*command, "--json", "--executor", "ray").json == recoup(*command, "--json").json
+        )
+
+    def test_findings_are_the_same_though_a_worker_and_then_a_node_are_killed(
+        self, cluster, dataset, tmp_path, monkeypatch
+    ):
+        (opened,) = open_datasets(dataset)
+        expected = check_datasets([opened], workers=1).as_json()
+        monkeypatch.setenv("RECOUP_CACHE", str(tmp_path / "cache"))
+        driver, killed = os.getpid(), tmp_path / "killed"
+
+        def watched(entry):
+            def load():
+                if os.getpid() != driver:
+                    (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+                    if entry.source.index == 2 and not killed.exists():
+                        killed.touch()
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    # Work is left for after the loss of the node, and both nodes get some.
+                    while entry.source.index >= 6 and not (tmp_path / "go").exists():
+                        time.sleep(0.05)
+                return entry.load()
+
+            return dataclasses.replace(entry, load=load)
+
+        def progress(done, _):
+            if done == 1:
+                deadline = time.monotonic() + 300
+                while len(list(tmp_path.glob("node-*"))) < 2 and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                while not killed.exists() and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+                (tmp_path / "go").touch()
+
+        risky = dataclasses.replace(opened, entries=[*map(watched, opened.entries)])
+        report = check_datasets([risky], executor="ray", progress=progress)
+        assert killed.exists() and len(list(tmp_path.glob("node-*"))) == 2
+        assert report.as_json() == expected
+        assert report.summary.defects == 1
