@@ -111,15 +111,20 @@ def test_two_reviewers_both_keep_their_work_and_undo_only_their_own(serving, sto
     assert (both["assessment"]["intervals"], both["outcome"]) == ([reach, blocked], "unknown")
     assert [x["outcome"] for x in both["opinions"]] == ["failure", "success"]
 
+    later = send("labels", "ana", cause="grasp")["attempt"]
+    assert later["assessment"]["intervals"] == [reach, blocked]
+    send("undo", "ana")
+
     send("labels", "ana", outcome="success", remove=[reach])
     assert (store.get(8).outcome, len(store.get(8).assessment.intervals)) == ("success", 1)
-    assert send("undo", "ana")["attempt"]["opinions"][-1]["mode"] == "drop"
+    undone = send("undo", "ana")["attempt"]
+    assert (undone["opinions"][-1]["mode"], len(undone["assessment"]["intervals"])) == ("drop", 2)
     assert send("undo", "ana")["attempt"]["outcome"] == "success"
     assert "no label by ana to undo" in send("undo", "ana")["error"]
     record = store.get(8)
     assert ([i.name for i in record.assessment.intervals], len(record.labels)) == (
         ["camera_occluded"],
-        5,
+        7,
     )
 
 

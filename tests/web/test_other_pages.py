@@ -69,7 +69,11 @@ def test_from_an_empty_store_to_a_simulated_block_with_a_redo(serving, page, tmp
     expect(page.locator(".card", has_text="Block 1").last).to_contain_text("complete4 of 4 slots")
     expect(page.locator(".cell")).to_have_text(["1 / 2"] * 4)
 
-    status = recoup.Campaign.open(store).status()
+    (campaign := recoup.Campaign.open(store)).stop("The gripper is loose.")
+    expect(page.locator(".notice")).to_contain_text("The gripper is loose.")
+    expect(page.get_by_role("button", name=re.compile("^Start"))).to_be_disabled()
+
+    status = campaign.status()
     assert [status.counts[name] for name in ("opened", "retries", "successful")] == [5, 1, 4]
     (retry,) = store.records(status.where("retries"))
     assert store.get(retry.retry_of).assessment.mode == "drop"

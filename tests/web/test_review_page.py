@@ -1,9 +1,10 @@
 from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from support.base import base_episode, read_number
+from support.base import base_episode, read_number, write_base
 from support.store import fill_store, label
 
 import recoup
@@ -52,7 +53,7 @@ def test_a_real_failure_labelled_in_five_keys_reaches_the_next_release(
     assert (member.episode, member.assessment.onset_s) == ("3", said.onset_s)
 
 
-@pytest.mark.parametrize("codec", ["h264", "mpeg4"], ids=["copied", "converted"])
+@pytest.mark.parametrize("codec", ["av1", "mpeg4"], ids=["copied", "converted"])
 def test_picture_and_cursor_agree(serving, page, tmp_path, codec):
     attempts = [None, {"broken": True}]
     store = fill_store(tmp_path, attempts, cameras=("top", "side"), codec=codec)
@@ -76,6 +77,31 @@ def test_picture_and_cursor_agree(serving, page, tmp_path, codec):
     agree(45)
     press(page, " ")
     agree(59)
+
+
+def test_reordered_frames_are_exact_and_damage_is_shown_and_overruled(serving, page, tmp_path):
+    dataset = write_base(tmp_path / "base", version="v2.1", episodes=1)
+    (file,) = dataset.glob("videos/*/*/*.mp4")
+    with av.open(file, "w") as out:
+        options = {"x264-params": "bframes=3:b-adapt=0:keyint=20"}
+        stream = out.add_stream("libx264", rate=30, options=options, width=64, height=64)
+        for picture in base_episode().cameras[0].frames.rgb(0, 40):
+            out.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        out.mux(stream.encode(None))
+    app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
+    recoup.ingest(store, dataset, workers=1)
+    page.goto(f"{app.url}/review")
+    at_frame(page, 0)
+    for key, frame in [("ArrowRight", 1), *(("Shift+ArrowRight", n) for n in (11, 21, 31))]:
+        press(page, key)
+        at_frame(page, frame)
+        assert shown(page) == [(0, frame)]
+    press(page, "End")
+    expect(page.locator(".camera .note")).to_have_text("No picture at this time")
+    page.locator(".findings li", has_text="video.count").get_by_text("overrule").click()
+    page.keyboard.type("only the start is used\n")
+    expect(page.locator(".findings .overruled")).to_be_visible()
+    assert [(o.code, o.author) for o in store.get(0).overrules] == [("video.count", "ana")]
 
 
 def test_a_retry_is_compared_on_its_own_uneven_clock(serving, page, tmp_path):

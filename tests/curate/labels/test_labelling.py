@@ -22,6 +22,7 @@ def test_routes_follow_labels_and_history_is_kept(store):
     assert (record.outcome, record.cause, record.negative) == ("failure", "grasp", False)
     assert (record.routes, record.assessment.onset_s) == (("quarantine",), None)
     assert [x.outcome for x in record.labels] == ["success", "failure", None]
+    assert "onset 1.5 s; routes: failure_analysis" in recoup("label", 0, "--undo").out
 
 
 def test_stretches_add_up_and_an_intervention_is_kept_whole(store):

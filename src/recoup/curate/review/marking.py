@@ -10,7 +10,7 @@ from recoup.curate.review.rubric import current_rubric
 from recoup.formats.sheets.cells import word_key
 from recoup.model.errors import LabelError
 from recoup.model.label import Assessment, Interval, IntervalKind, Intervention, Label
-from recoup.model.resolution import opinions
+from recoup.model.resolution import opinions, resolve
 from recoup.model.settings import parse_settings
 from recoup.model.vocabulary import LabelSource
 from recoup.runtime.author import default_author
@@ -21,6 +21,8 @@ from recoup.store.store import Store
 
 UNDO = "undo"
 """The evidence of a label that takes back its author's last one."""
+
+_LISTS = ("intervals", "interventions")
 
 
 @dataclass(frozen=True)
@@ -129,16 +131,29 @@ def _named(
 
 
 def _undoing(record: Record, author: str) -> Label:
-    standing: list[Label] = []
-    for label in record.labels:
+    labels, standing = record.labels, list[int]()
+    for at, label in enumerate(labels):
         if (label.author, label.source) == (author, LabelSource.PERSON):
-            standing = standing[:-1] if label.evidence == UNDO else [*standing, label]
+            standing = standing[:-1] if label.evidence == UNDO else [*standing, at]
     if not standing:
         raise LabelError(f"Episode {record.name} has no label by {author} to undo.")
-    (before,) = opinions(standing[:-1]) or [Label(author=author, source=LabelSource.PERSON)]
-    fields = {name: getattr(before, name) for name in Assessment.model_fields}
+    blank = Label(author=author, source=LabelSource.PERSON)
+    (earlier,) = opinions(labels[at] for at in standing[:-1]) or [blank]
+    fields = {n: getattr(earlier, n) for n in Assessment.model_fields if n not in _LISTS}
+    before, after = (resolve(labels[:end]) for end in (standing[-1], standing[-1] + 1))
+    others = resolve(x for x in labels if (x.author, x.source) != (author, LabelSource.PERSON))
+    # Others may have marked stretches since, so only what this label changed is reversed.
+    for name in _LISTS:
+        was, became, now, theirs = (
+            getattr(said, name) or () for said in (before, after, record.assessment, others)
+        )
+        if was != became:
+            spans = [span for span in now if span in was or span not in became]
+            spans += [span for span in was if span not in (*became, *spans)]
+            spans.sort(key=lambda span: span.start_s)
+            fields[name] = None if tuple(spans) == theirs else spans
     clears = tuple(name for name, value in fields.items() if value is None)
-    stamp = before.model_dump(include={"author", "source", "rubric"})
+    stamp = earlier.model_dump(include={"author", "source", "rubric"})
     return Label(**fields, **stamp, clears=clears, evidence=UNDO)
 
 

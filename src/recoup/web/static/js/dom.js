@@ -29,6 +29,10 @@ const isShown = (value) => value != null && value !== false;
 
 export const key = (name) => h("kbd", name);
 
+/** One of the library's messages, which put commands in backticks. */
+export const withCode = (text) =>
+  text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+
 export const card = (title, ...body) => h("section.card", h("h2", title), ...body);
 
 /** What a page or a card says when it has nothing to show: what is missing, and what to do. */

@@ -1,6 +1,6 @@
 // Good news passes by itself. Bad news stays until it is dealt with.
 
-import { fill, h } from "./dom.js";
+import { fill, h, withCode } from "./dom.js";
 
 let fading;
 
@@ -13,7 +13,7 @@ export function toast(...message) {
 export function alarm(title, detail, retry) {
   fill(
     document.querySelector("#alarm"),
-    h("p", h("strong", title), " ", detail),
+    h("p", h("strong", title), " ", withCode(detail)),
     retry && h("button", { onclick: retry }, "Try again"),
     h("button.quiet", { onclick: clearAlarm }, "Dismiss"),
   ).hidden = false;

@@ -13,6 +13,7 @@ import * as panels from "./panels.js";
 const EVERY_MS = 250;
 const PHASES = {
   idle: "Ready",
+  blocked: "Not collecting",
   preflight: "Running the preflight",
   recording: "Recording",
   awaiting_outcome: "How did it end?",
@@ -137,7 +138,7 @@ class ConsolePage {
       h(".plan", parts.campaign, parts.preflight, parts.health),
     ]);
     this.#clock.textContent = attempt ? `${attempt.elapsed_s.toFixed(1)} s` : "";
-    parts.rig.show([names, phase, state.operator], () => this.#status(state, names));
+    parts.rig.show([names, phase, blocked, state.operator], () => this.#status(state, names));
     parts.notices.show([state.error, blocked, alerts, open, campaign?.stage], () =>
       panels.notices(state, campaign),
     );
@@ -186,7 +187,8 @@ class ConsolePage {
     }
   }
 
-  #status({ rig, phase, operator }, names) {
+  #status({ rig, phase, operator, blocked }, names) {
+    const shown = phase === "idle" && blocked ? "blocked" : phase;
     const onchange = ({ target }) => go(link("/console", changed({ rig: target.value })));
     const name =
       names.length > 1
@@ -198,7 +200,7 @@ class ConsolePage {
         : h("span.soft", [rig, operator].filter(Boolean).join(" · "));
     return h(
       ".line.status",
-      h("span.phase", { class: phase }, PHASES[phase]),
+      h("span.phase", { class: shown }, PHASES[shown]),
       this.#clock,
       h("span.spacer"),
       name,

@@ -1,6 +1,6 @@
 // What the console shows of a rig and its campaign.
 
-import { card, h, table } from "../dom.js";
+import { card, h, table, withCode } from "../dom.js";
 import { badge, moment, number, percent, shortId, words } from "../format.js";
 import { attemptLink, episodes } from "../location.js";
 import { cameraTitle } from "../review/camera.js";
@@ -58,7 +58,7 @@ export const notices = ({ error, blocked, alerts, attempt }, campaign) => [
   error && h("p.notice.bad", `The recorder failed: ${error}`),
   blocked &&
     !attempt &&
-    h("p.notice", { class: campaign?.stage === "finished" ? "good" : "bad" }, blocked),
+    h("p.notice", { class: campaign?.stage === "finished" ? "good" : "bad" }, withCode(blocked)),
   attempt?.intervention_requested &&
     h("p.notice.caution", `Take over: ${attempt.intervention_requested}`),
   attempt?.paused && h("p.notice.caution", "Paused: hold still until the streams recover."),
