@@ -41,7 +41,7 @@ ATTEMPTS = [
     {"outcome": "safety_stop"},
     {"outcome": "success", "source": "model"},
     {"outcome": "success", "metadata": {"preflight_trial": "nominal"}},
-    {"outcome": "success", "metadata": {"trial": "cancel"}},
+    {"outcome": "success", "metadata": {"preflight_trial": "cancel"}},
 ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from recoup.model.finding import Finding
+from recoup.model.label import ABORT_MODES, IntervalKind, has_interval, is_assisted, is_near_miss
 from recoup.model.resolution import Resolved
 from recoup.model.vocabulary import (
     SUCCESSES,
@@ -18,7 +19,6 @@ from recoup.model.vocabulary import (
 Routing = Iterator[tuple[Route, str]]
 
 _LATENCY_CODES = ("time.latency", "time.swing")
-_ABORT_MODES = ("operator_abort", "not_attempted")
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,13 @@ def _as_success(case: Case) -> Routing:
 
 def _unfit_for_imitation(case: Case) -> Routing:
     said = case.assessment
-    if said.outcome is Outcome.SUCCESS_WITH_CORRECTION or said.interventions:
+    if is_assisted(said):
         yield Route.RECOVERY, "It needed a correction, so it teaches recovery, not plain imitation."
-    elif said.recovered:
+    elif said.recovered or has_interval(said, IntervalKind.RECOVERY):
         yield Route.RECOVERY, "It recovered from a failure, so it is not for plain imitation."
     elif said.quality in (Quality.SUBOPTIMAL, Quality.SIDE_EFFECT):
         yield Route.FAILURE_ANALYSIS, f"It is not a clean success ({said.quality})."
-    elif said.near_miss or (said.near_miss is None and (said.mode or said.onset_s is not None)):
+    elif is_near_miss(said):
         yield Route.FAILURE_ANALYSIS, "It succeeded after a near miss."
     elif case.failed(Family.BEHAVIOURAL):
         yield Route.REVIEW, f"Poor behaviour ({_poor_codes(case)}) bars it from imitation."
@@ -122,7 +122,7 @@ def _by_circumstance(case: Case) -> Routing:
     said = case.assessment
     if said.outcome is Outcome.SAFETY_STOP:
         yield Route.SAFETY_REVIEW, "It ended in a safety stop."
-    if said.outcome is Outcome.OPERATOR_ABORT or said.mode in _ABORT_MODES:
+    if said.outcome is Outcome.OPERATOR_ABORT or said.mode in ABORT_MODES:
         yield Route.OPERATIONS, "The attempt was abandoned, which says nothing about the task."
     if said.outcome is Outcome.INCOMPLETE or "stream.truncated" in case.codes:
         yield Route.OPERATIONS, "The log is incomplete."

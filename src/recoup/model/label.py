@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, JsonValue, model_validator
 
 from recoup.model.settings import Settings
-from recoup.model.vocabulary import FAILURES, Cause, LabelSource, Outcome, Quality
+from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, LabelSource, Outcome, Quality
 
 
 class IntervalKind(StrEnum):
@@ -94,6 +94,9 @@ class Label(Assessment):
     extra: dict[str, JsonValue] = Field(default_factory=dict)
 
 
+ABORT_MODES = ("operator_abort", "not_attempted")
+
+
 def is_negative(assessment: Assessment, *, defect: bool) -> bool:
     """Whether an attempt is a real task failure that a learner may treat as a negative.
 
@@ -104,5 +107,25 @@ def is_negative(assessment: Assessment, *, defect: bool) -> bool:
         assessment.outcome in FAILURES
         and not (defect or assessment.defect)
         and assessment.cause is not Cause.SCENE_DISTURBANCE
-        and assessment.mode not in ("operator_abort", "not_attempted")
+        and assessment.mode not in ABORT_MODES
     )
+
+
+def is_assisted(said: Assessment) -> bool:
+    """Whether somebody took over or corrected the robot."""
+    corrected = said.outcome is Outcome.SUCCESS_WITH_CORRECTION
+    return corrected or bool(said.interventions) or has_interval(said, IntervalKind.CORRECTION)
+
+
+def is_near_miss(said: Assessment) -> bool:
+    """Whether it nearly failed: somebody says so, or gives a clean success a mode or an onset."""
+    if said.near_miss is not None:
+        return said.near_miss
+    may_succeed = said.outcome in (*SUCCESSES, Outcome.UNKNOWN, None)
+    troubled = said.mode is not None or said.onset_s is not None
+    return may_succeed and troubled and said.quality in (None, Quality.CLEAN)
+
+
+def has_interval(said: Assessment, kind: IntervalKind) -> bool:
+    """Whether a stretch of this kind is marked."""
+    return any(interval.kind is kind for interval in said.intervals or ())

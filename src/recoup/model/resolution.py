@@ -5,8 +5,8 @@
 2. For each field, only the most trusted source that set it counts: person, import, simulator,
    assumed. A model's labels are suggestions and decide nothing.
 3. Authors of that source who differ on the outcome are settled by the rule; an unsettled outcome
-   is `unknown`. Details come from the authors who agree with the settled outcome, by majority and
-   then the latest.
+   is `unknown`. Details come from the authors who agree with the settled outcome, by majority. A
+   tie goes to what keeps the attempt from the negatives, and otherwise to the latest.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field
 
-from recoup.model.label import Assessment, Label
+from recoup.model.label import ABORT_MODES, Assessment, Label
 from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, LabelSource, Outcome
 
 
@@ -50,6 +50,11 @@ _WORST_FIRST = (
     Outcome.SUCCESS_WITH_CORRECTION,
     Outcome.SUCCESS,
 )
+_EXCUSES: dict[str, tuple[Any, ...]] = {
+    "defect": (True,),
+    "cause": (Cause.SCENE_DISTURBANCE,),
+    "mode": ABORT_MODES,
+}
 ONSETS_AGREE_S = 0.5
 
 
@@ -82,7 +87,7 @@ def resolve(labels: Iterable[Label], rule: Rule = Rule.MAJORITY) -> Resolved:
     for name in _FIELDS[1:]:
         if deciding := _most_trusted(agreeing if name in _ABOUT_OUTCOME else voices, name):
             said = [getattr(label, name) for label in deciding]
-            values[name] = max(reversed(said), key=said.count)
+            values[name] = _detail(name, said)
             sources[name] = deciding[0].source
     stated = [label for label in voices if label.source is not LabelSource.ASSUMED]
     disputed = tuple(name for name in _FIELDS if _differ(stated, name))
@@ -113,6 +118,12 @@ def _settle(said: Sequence[Outcome | None], rule: Rule) -> Outcome:
     leader = max(known, key=known.count)
     needed = len(known) if rule is Rule.UNANIMOUS else len(known) // 2 + 1
     return leader if known.count(leader) >= needed else Outcome.UNKNOWN
+
+
+def _detail(name: str, said: Sequence[Any]) -> Any:
+    known = [value for value in said if value is not Cause.UNKNOWN] or said
+    excuses = _EXCUSES.get(name, ())
+    return max(reversed(known), key=lambda value: (known.count(value), value in excuses))
 
 
 def _differ(voices: Sequence[Label], name: str) -> bool:

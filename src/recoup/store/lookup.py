@@ -1,5 +1,6 @@
 """From what a person types to an attempt's id."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -95,7 +96,10 @@ def _episode(connection: Connection, name: str, dataset: str | None) -> str | No
 
 
 def _holders(connection: Connection, name: str, dataset: str | None) -> list[sa.Row[Any]]:
-    """For each dataset, the attempt that last had this number or key there."""
+    """For each dataset, the attempt that last had this number or key there.
+
+    A copy does not take a number from a dataset that had it first and is still there.
+    """
     number = as_number(name)
     query = (
         sa.select(attempts.c.id, places, (attempts.c.path == places.c.path).label("is_home"))
@@ -107,7 +111,12 @@ def _holders(connection: Connection, name: str, dataset: str | None) -> list[sa.
     if number is not None:
         rows = connection.execute(query.where(places.c.episode == number)).all() or rows
     latest = list({(row.path, row.key): row for row in rows}.values())
-    return [row for row in latest if row.is_home] or latest
+    newest = max((row.position for row in latest if row.is_home), default=0)
+    return [
+        row
+        for row in latest
+        if row.is_home or (row.position < newest and os.path.exists(row.path))  # noqa: PTH110
+    ] or latest
 
 
 def _check_dataset(connection: Connection, dataset: str) -> None:

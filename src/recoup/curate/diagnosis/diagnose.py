@@ -6,7 +6,7 @@ from typing import Any
 
 from recoup.curate.diagnosis.advice import Advice, advise
 from recoup.curate.diagnosis.groups import grouped, grouping_keys
-from recoup.curate.diagnosis.tally import Case, Tally
+from recoup.curate.diagnosis.tally import Tally, cases_of
 from recoup.store.record import Record
 
 
@@ -41,7 +41,7 @@ def diagnose(records: Iterable[Record], by: Sequence[str] = ()) -> Diagnosis:
     `by` takes `task`, `dataset`, any metadata key, and `time`, `hour`, `day`, `week` or `month`.
     By default it is every key that varies and looks like a condition.
     """
-    attempts = [Case.of(record) for record in records]
+    attempts = cases_of(records)
     keys = grouping_keys(attempts, [by] if isinstance(by, str) else by)
     return Diagnosis(
         Tally.of(attempts),

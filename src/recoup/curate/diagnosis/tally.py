@@ -1,8 +1,8 @@
 """Sorts attempts into kinds that never overlap, and counts them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
@@ -77,6 +77,23 @@ class Case:
             *(said.sources.get("outcome") is LabelSource.ASSUMED, record.defect),
             tuple(sorted({f.code for f in counted if f.severity is Severity.FAIL})),
         )
+
+
+def cases_of(records: Iterable[Record]) -> list[Case]:
+    """An attempt and its exports are one trial: the first of them with an outcome counts."""
+    cases: list[Case] = []
+    counting: dict[str, int] = {}
+    for place, record in enumerate(records):
+        cases.append(Case.of(record))
+        origin = record.derived_from or record.id
+        if (spare := counting.setdefault(origin, place)) == place:
+            continue
+        if cases[spare].kind is Kind.UNKNOWN and cases[place].kind is not Kind.UNKNOWN:
+            counting[origin] = place
+        else:
+            spare = place
+        cases[spare] = replace(cases[spare], kind=Kind.DUPLICATE, assumed=False)
+    return cases
 
 
 @dataclass(frozen=True)

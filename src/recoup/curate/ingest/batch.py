@@ -13,7 +13,7 @@ from recoup.checking.judge import judge
 from recoup.checking.result import EpisodeResult
 from recoup.curate.gating import Run, changes, renamed
 from recoup.curate.ingest.files import Keeper
-from recoup.curate.ingest.labels import new_labels
+from recoup.curate.ingest.labels import new_labels, without_echoes
 from recoup.curate.ingest.report import SetAside, Tally
 from recoup.curate.ingest.revisions import stored_twin, why_not_better
 from recoup.curate.ingest.sources import Arrival
@@ -91,8 +91,9 @@ class Batch:
                 self._plan_recording(step, history)
                 self._plan_place(step, history)
             takes_over = step.gate and step.revision is not history.revision
-            path = result.source.path
-            step.labels = new_labels(history.said, result.labels, path, repaired=takes_over)
+            path, read = result.source.path, list(result.labels)
+            read = without_echoes(history.labels, read) if _is_export(result) else read
+            step.labels = new_labels(history.said, read, path, repaired=takes_over)
             if step.aside and (not arrival.prints.signals or _calls_incomplete(result)):
                 step.labels = ()
         return step
@@ -213,8 +214,14 @@ class Batch:
 
 
 def _at_home(history: History, arrival: Arrival) -> bool:
-    """Whether this is the attempt's own dataset, where it was or moved."""
+    """Whether this is the attempt's own dataset, where it was or moved. Its export is not."""
+    if history.gating and _is_export(arrival.result) and not _is_export(history.gating.result):
+        return False
     return history.home in (None, arrival.place[0]) or not os.path.exists(history.home or "")  # noqa: PTH110
+
+
+def _is_export(result: EpisodeResult) -> bool:
+    return result.id_embedded and "source_episode" in result.metadata
 
 
 def _calls_incomplete(result: EpisodeResult) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from recoup.formats.record import as_imported
 from recoup.model.label import Assessment, Label
 from recoup.model.resolution import opinions
 from recoup.model.vocabulary import LabelSource, Outcome
@@ -20,6 +21,13 @@ def new_labels(
         said = [one for one in earlier if _voice(one.label) == voice]
         found += _news(said, [label for label in labels if _voice(label) == voice], path)
     return [*found, *(_no_longer_incomplete(earlier, labels) if repaired else ())]
+
+
+def without_echoes(held: Sequence[Label], exported: Sequence[Label]) -> list[Label]:
+    """The labels in an export, less those that only hand back what the ledger has held."""
+    stages = (held[:count] for count in range(1, len(held) + 1))
+    echoes = {_gist(label) for stage in stages for label in as_imported(stage)}
+    return [label for label in exported if _gist(label) not in echoes]
 
 
 def _news(said: Sequence[Said], labels: Sequence[Label], path: str) -> list[Label]:

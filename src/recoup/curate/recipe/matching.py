@@ -12,7 +12,7 @@ from recoup.checking.result import EpisodeResult
 from recoup.curate.recipe.selector import Range, Selector
 from recoup.curate.recipe.values import as_text
 from recoup.curate.review.status import ReviewStatus, review_status
-from recoup.model.label import IntervalKind
+from recoup.model.label import IntervalKind, is_assisted, is_near_miss
 from recoup.model.vocabulary import SUCCESSES, Family, Outcome, Quality, Role, Severity
 
 Seen = Callable[[EpisodeResult], Sequence[str]]
@@ -133,7 +133,8 @@ _FLAGS: dict[str, tuple[Callable[[EpisodeResult], bool | None], str, str]] = {
     "defect": (lambda r: r.defect, "a defect of the recording or rig", "no defect"),
     "negative": (lambda r: r.negative, "a negative", "not a negative"),
     "usable": (lambda r: r.usable, "usable for imitation", "not usable for imitation"),
-    "near_miss": (lambda r: bool(r.assessment.near_miss), "a near miss", "not a near miss"),
+    "assisted": (lambda r: is_assisted(r.assessment), "assisted", "not assisted"),
+    "near_miss": (lambda r: is_near_miss(r.assessment), "a near miss", "not a near miss"),
     "recoverable": (lambda r: r.assessment.recoverable, "recoverable", "not recoverable"),
     "recovered": (lambda r: r.assessment.recovered, "recovered", "not recovered"),
     "reviewed": (lambda r: review_status(r) is ReviewStatus.REVIEWED, "reviewed", "not reviewed"),

@@ -73,6 +73,7 @@ class Selector(Settings):
     defect: bool | None = None
     negative: bool | None = None
     usable: bool | None = None
+    assisted: bool | None = None
     near_miss: bool | None = None
     recoverable: bool | None = None
     recovered: bool | None = None

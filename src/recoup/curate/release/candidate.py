@@ -28,7 +28,7 @@ OWN_GROUPS = tuple(_OWN_FIELDS)
 class Candidate:
     """An attempt, with what each stage of the plan has decided about it so far.
 
-    `unavailable` says why it has no recording. `parent` is the recording that it is a part of.
+    `unavailable` says why it cannot be read. `parent` is the recording that it is a part of.
     """
 
     result: EpisodeResult

@@ -60,10 +60,14 @@ def declare_holdout(
             listed = {**listed, by: sorted({*listed.get(by, ()), *drawn})}
         chosen = {key: tuple(values) for key, values in listed.items() if key != "episode"}
         ids = {*named, *listed.get("episode", ())}
-        members = [
-            c.result.id for c in everyone if c.result.id in ids or in_groups(c.result, chosen)
+        taken = [
+            c for c in everyone if {c.result.id, c.parent} & ids or in_groups(c.result, chosen)
         ]
-        holdout = Holdout(name=name, groups=chosen, episodes=tuple(members), reason=reason)
+        members = tuple(c.result.id for c in taken)
+        around = tuple(dict.fromkeys(c.parent for c in taken if c.parent))
+        holdout = Holdout(
+            name=name, groups=chosen, episodes=members, recordings=around, reason=reason
+        )
         if not despite_releases:
             _refuse_if_trained_on(transaction, holdout, everyone)
         payload = holdout.model_dump(mode="json", exclude={"name"}) | {"asked": asked}

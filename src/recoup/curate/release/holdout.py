@@ -8,14 +8,15 @@ from recoup.checking.result import EpisodeResult
 from recoup.curate.recipe.matching import episode_names
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.release.candidate import Candidate, Problem, group_of, titles
-from recoup.curate.release.splits import blocks
+from recoup.curate.release.splits import blocks, ties
 
 
 class Holdout(BaseModel):
     """A declared holdout. Its `episodes` never change.
 
     Attempts that later join its `groups` (metadata values by key), or that are retries, copies or
-    exports of its episodes, are kept from training too, but do not join it.
+    exports of its episodes, are kept from training too, but do not join it. So is all of each of
+    the `recordings` inside which its episodes were declared, wherever the boundaries are moved to.
     """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -23,6 +24,7 @@ class Holdout(BaseModel):
     name: str
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     episodes: tuple[str, ...]
+    recordings: tuple[str, ...] = ()
     reason: str = ""
 
 
@@ -45,14 +47,15 @@ def held_out(
         return set(), set()
     members = {attempt for holdout in holdouts for attempt in holdout.episodes}
     members |= {c.result.id for c in candidates for g in by_contract if in_groups(c.result, g)}
-    touched = members | {
-        c.result.id for c in candidates for h in holdouts if in_groups(c.result, h.groups)
-    }
+    members |= {c.result.id for c in candidates if c.parent in members}
+    touched = members | {recording for holdout in holdouts for recording in holdout.recordings}
+    touched |= {c.result.id for c in candidates for h in holdouts if in_groups(c.result, h.groups)}
     barred = {
-        candidate.result.id
+        id
         for block in blocks(candidates)
-        if any(c.result.id in touched or c.parent in touched for c in block)
+        if any(not touched.isdisjoint(ties(candidate)) for candidate in block)
         for candidate in block
+        for id in filter(None, (candidate.result.id, candidate.parent))
     }
     return members, barred - members
 

@@ -15,7 +15,7 @@ from recoup.model.errors import ReleaseError, suggest
 from recoup.runtime.files import PathLike
 from recoup.store.catalogue import Catalogue
 from recoup.store.ledger import Event
-from recoup.store.record import Record
+from recoup.store.record import Purpose, Record
 from recoup.store.store import Store
 
 FROZEN = "release.frozen"
@@ -119,7 +119,9 @@ def candidates(catalogue: Catalogue) -> list[Candidate]:
 def _lacks(record: Record) -> str | None:
     if record.revision is None:
         return "has no recording"
-    return "its files were reclaimed" if record.reclaimed else None
+    if record.reclaimed:
+        return "its files were reclaimed"
+    return "it was discarded" if record.retention is Purpose.DISCARD else None
 
 
 def loaders(catalogue: Catalogue, wanted: Sequence[Candidate]) -> list[Callable[[], Episode]]:

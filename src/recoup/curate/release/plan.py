@@ -65,6 +65,7 @@ def make_plan(
     selection.select(recipe, candidates)
     problems = guard(recipe, holdouts, candidates)
     problems += selection.conflicts(recipe, candidates)
+    selection.drop_outdated_exports(candidates)
     notes = idle_exclusions(recipe, candidates)
     if recipe.purpose == "training":
         leaks, said = deal(recipe.split, candidates)
@@ -86,13 +87,13 @@ def _some(candidates: Sequence[Candidate]) -> list[Candidate]:
     if not candidates:
         raise ReleaseError("The store holds no attempts.", "Add some with `recoup ingest PATH`.")
     reasons = Counter(c.left_out[1] for c in candidates if c.left_out)
-    counted = "; ".join(f"{count:,}: {reason}" for reason, count in reasons.most_common(4))
+    counted = " | ".join(f"{count:,}: {reason}" for reason, count in reasons.most_common(4))
     remedy = "Loosen the recipe."
-    if any("outcome is unknown" in reason for reason in reasons):
+    if "outcome is unknown" in reasons.most_common(1)[0][0]:
         remedy = "Label them, ingest with --assume-outcome success, or select outcome 'unknown'."
     raise ReleaseError(
         f"The selection is empty: the recipe takes none of {attempts(len(candidates))} "
-        f"({counted}{'; ...' if len(reasons) > 4 else ''}).",
+        f"({counted}{' | ...' if len(reasons) > 4 else ''}).",
         remedy,
     )
 

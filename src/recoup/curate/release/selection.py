@@ -9,10 +9,17 @@ from recoup.curate.recipe.model import Recipe
 from recoup.curate.release import lag
 from recoup.curate.release.candidate import Candidate, Problem, remaining, titles
 from recoup.model.contract import Contract
-from recoup.model.resolution import Rule
-from recoup.model.vocabulary import FAILURES, SUCCESSES, Outcome, Route, Verdict
-
-_TRIALS = ("nominal", "cancel")
+from recoup.model.label import IntervalKind, has_interval, is_assisted, is_near_miss, is_negative
+from recoup.model.resolution import Resolved, Rule
+from recoup.model.vocabulary import (
+    FAILURES,
+    SUCCESSES,
+    LabelSource,
+    Outcome,
+    Quality,
+    Route,
+    Verdict,
+)
 
 
 def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
@@ -44,7 +51,7 @@ def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
     )
     for candidate in candidates:
         result = candidate.result
-        if "preflight_trial" in result.metadata or result.metadata.get("trial") in _TRIALS:
+        if "preflight_trial" in result.metadata:
             candidate.leave_out("trial", "a preflight trial")
         elif candidate.unavailable or not result.steps:
             candidate.leave_out("recording", candidate.unavailable or "has no recording")
@@ -77,18 +84,26 @@ def copies_of(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
 
 
 def conflicts(recipe: Recipe, candidates: Sequence[Candidate]) -> list[Problem]:
-    """Selected attempts whose exact copy has another outcome, unless that is excluded by name."""
+    """Selected attempts whose copy has another outcome, unless that is excluded by name.
+
+    An export counts as a copy once a person has given it an outcome of its own.
+    """
     dismissed = set(recipe.exclude.episode)
+    relabelled = [
+        [origin, export]
+        for origin, export in _exports(candidates)
+        if export.result.assessment.sources.get("outcome") is LabelSource.PERSON
+    ]
     problems = []
-    for copies in copies_of(candidates):
+    for copies in (*copies_of(candidates), *relabelled):
         live = [
             copy
             for copy in copies
             if copy.result.outcome is not Outcome.UNKNOWN
             and dismissed.isdisjoint(episode_names(copy.result))
         ]
-        if remaining(live) and len({_ending(copy.result.outcome) for copy in live}) > 1:
-            said = " and ".join(f"{copy.title} ({copy.result.outcome})" for copy in live[:4])
+        if remaining(live) and len({_ending(copy.result.assessment) for copy in live}) > 1:
+            said = " and ".join(f"{c.title} ({_ending(c.result.assessment)})" for c in live[:4])
             problems.append(
                 Problem(
                     "duplicate.conflict",
@@ -100,8 +115,35 @@ def conflicts(recipe: Recipe, candidates: Sequence[Candidate]) -> list[Problem]:
     return problems
 
 
-def _ending(outcome: Outcome) -> str:
-    return "success" if outcome in SUCCESSES else "failure" if outcome in FAILURES else outcome
+def drop_outdated_exports(candidates: Sequence[Candidate]) -> None:
+    """An export that was ingested must not bring in what its original's labels now keep out."""
+    for origin, export in _exports(candidates):
+        now, then = origin.result.assessment, export.result.assessment
+        if now.defect and not then.defect:
+            export.leave_out("outdated", f"derived from {origin.title}, which is defective")
+        elif now.outcome is not Outcome.UNKNOWN and _ending(now) != _ending(then):
+            export.leave_out("outdated", f"derived from {origin.title} ({_ending(now)})")
+        elif _is_flawed(now) and not _is_flawed(then):
+            export.leave_out("outdated", f"derived from {origin.title}, which was not flawless")
+
+
+def _exports(candidates: Sequence[Candidate]) -> list[tuple[Candidate, Candidate]]:
+    """Each attempt that was exported from another in the store, after that original."""
+    derived = [c for c in candidates if c.result.derived_from not in (None, c.result.id)]
+    by_id: dict[str | None, Candidate] = {c.result.id: c for c in candidates} if derived else {}
+    return [(by_id[c.result.derived_from], c) for c in derived if c.result.derived_from in by_id]
+
+
+def _ending(said: Resolved) -> str:
+    if said.outcome in FAILURES:
+        return "failure" if is_negative(said, defect=False) else "failure, but not a negative"
+    return "success" if said.outcome in SUCCESSES else said.outcome
+
+
+def _is_flawed(said: Resolved) -> bool:
+    recovered = said.recovered or has_interval(said, IntervalKind.RECOVERY)
+    clumsy = said.quality not in (None, Quality.CLEAN)
+    return bool(recovered or clumsy or is_assisted(said) or is_near_miss(said))
 
 
 def drop_duplicates(candidates: Sequence[Candidate]) -> None:
@@ -109,8 +151,5 @@ def drop_duplicates(candidates: Sequence[Candidate]) -> None:
     for copies in map(remaining, copies_of(candidates)):
         for later in copies[1:]:
             later.leave_out("duplicates", f"a duplicate of {titles(copies[:1])}")
-    selected = {candidate.result.id: candidate for candidate in remaining(candidates)}
-    for candidate in selected.values():
-        origin = selected.get(candidate.result.derived_from or "")
-        if origin is not None and origin is not candidate:
-            candidate.leave_out("duplicates", f"derived from {origin.title}")
+    for origin, export in _exports(remaining(candidates)):
+        export.leave_out("duplicates", f"derived from {origin.title}")

@@ -45,7 +45,7 @@ def blocks(candidates: Sequence[Candidate], by: Sequence[str] = ()) -> list[list
 
     first: dict[object, int] = {}
     for place, candidate in enumerate(candidates):
-        for tie in _ties(candidate, by):
+        for tie in ties(candidate, by):
             if (other := first.setdefault(tie, place)) != place:
                 older, newer = sorted((find(other), find(place)))
                 leader[newer] = older
@@ -55,7 +55,8 @@ def blocks(candidates: Sequence[Candidate], by: Sequence[str] = ()) -> list[list
     return list(found.values())
 
 
-def _ties(candidate: Candidate, by: Sequence[str]) -> Iterator[object]:
+def ties(candidate: Candidate, by: Sequence[str] = ()) -> Iterator[object]:
+    """The ids of the attempt and its relatives, and its groups under the keys `by`."""
     result = candidate.result
     yield result.id
     relatives = (result.retry_of, result.duplicate_of, result.derived_from, candidate.parent)

@@ -17,7 +17,10 @@ from recoup.model.errors import LabelError, suggest
 from recoup.model.label import Assessment
 from recoup.store.queries import COLUMNS as STORE_COLUMNS
 
-_COMPUTED = {*STORE_COLUMNS, "routes", "findings", "review_reason"}
+POSITION = "ledger_position"
+"""The column of an exported table of episodes that says when it was written."""
+
+_COMPUTED = {*STORE_COLUMNS, "routes", "findings", "review_reason", POSITION}
 _TIMES = ("recorded_at", "calibrated_at")
 _EASILY_MISSPELT = ("outcome", "onset_s", "mode", "cause", "defect", "recoverable", "near_miss")
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from recoup.checking.judge import standing
 from recoup.curate.review.queue import QueueItem
+from recoup.curate.sheets.columns import POSITION
 from recoup.formats.sheets.write import write_table
 from recoup.model.errors import UsageError
 from recoup.runtime.files import PathLike
@@ -53,7 +54,8 @@ class TableKind(StrEnum):
 def table_of(store: Catalogue, kind: TableKind | str, where: Filter | None = None) -> pa.Table:
     """A row for each matching attempt, for each label that it ever had, or for each finding."""
     if (kind := TableKind(kind)) is TableKind.EPISODES:
-        return store.table(where)
+        position, table = store.position, store.table(where)
+        return table.append_column(POSITION, pa.repeat(position, len(table)))
     columns, rows = (_LABEL, _labels) if kind is TableKind.LABELS else (_FINDING, _findings)
     found = (_naming(r) | row for r in store.iter_records(where) for row in rows(r))
     return _table(found, _NAMING | columns)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,13 @@ from typing import Any
 from recoup.curate.review.marking import beside_current
 from recoup.curate.review.rubric import current_rubric
 from recoup.curate.sheets import merging
-from recoup.curate.sheets.columns import Columns, locate
+from recoup.curate.sheets.columns import POSITION, Columns, locate
 from recoup.curate.sheets.mapping import SheetMapping
 from recoup.curate.sheets.matching import Matcher
 from recoup.curate.sheets.problems import Problems
 from recoup.curate.sheets.rows import NAMING, RowReader, Statement
 from recoup.curate.sheets.values import is_blank
-from recoup.formats.sheets.cells import word_key
+from recoup.formats.sheets.cells import CellError, word_key
 from recoup.formats.sheets.read import read_sheet
 from recoup.formats.sheets.sheet import Sheet
 from recoup.model.errors import LabelError
@@ -25,6 +26,7 @@ from recoup.model.settings import parse_settings
 from recoup.model.vocabulary import LabelSource
 from recoup.runtime.author import default_author
 from recoup.runtime.files import PathLike
+from recoup.store.filter import Filter
 from recoup.store.history import Kind
 from recoup.store.label_checks import Vocabulary, label_problems
 from recoup.store.record import Record
@@ -93,9 +95,26 @@ def import_labels(
     if not sheet.rows:
         raise LabelError(f"{sheet.where} has a header but no rows.", "Check what was exported.")
     defaults = {"author": author or default_author(), "source": source}
+    exported = _as_exported(store, sheet)
     with store.transaction(dry_run=dry_run) as change:
-        done = _Import(change, sheet, Path(path), mapping, defaults).run(dataset)
+        done = _Import(change, sheet, Path(path), mapping, defaults).run(dataset, exported)
     return replace(done, dry_run=dry_run)
+
+
+def _as_exported(store: Store, sheet: Sheet) -> dict[str, Record]:
+    """The records as a table of episodes showed them, so that a stale cell is no edit."""
+    if (column := sheet.find(POSITION)) is None or (ids := sheet.find("id")) is None:
+        return {}
+    written = defaultdict(list)
+    for row in sheet.rows:
+        with suppress(CellError):
+            written[sheet.number(row, column) or 0].append(str(row[ids]))
+    records = {}
+    for position, named in written.items():
+        if 0 < position <= store.position:
+            with store.snapshot(int(position)) as past:
+                records |= {r.id: r for r in past.iter_records(Filter(id=tuple(named)))}
+    return records
 
 
 class _Import:
@@ -115,14 +134,14 @@ class _Import:
         self._vocabularies: dict[object, Vocabulary] = {}
         self._records: dict[str, Record] = {}
 
-    def run(self, dataset: str | None) -> SheetImport:
+    def run(self, dataset: str | None, exported: dict[str, Record]) -> SheetImport:
         sheet, columns, problems = self._sheet, self._columns, self._problems
         matcher = Matcher(self._change, sheet, columns, self._mapping, dataset)
         named = matcher.can_match(problems)
         ids = matcher.match(self._file.stem, problems) if named else [None] * len(sheet.rows)
         self._records = {r.id: r for r in self._change.by_id(dict.fromkeys(filter(None, ids)))}
         declared = self._declare_modes() if self._mapping.new_modes else []
-        statements = merging.merged(self._read(ids), problems)
+        statements = merging.merged(self._read(ids, exported), problems)
         labels, repeated = self._labels(statements)
         if self._mapping.match == "new" and not dataset and {*dict(labels)} - matcher.created:
             problems.add(
@@ -159,7 +178,9 @@ class _Import:
             self._vocabularies[contract] = self._change.vocabulary(record)
         return self._vocabularies[contract]
 
-    def _read(self, ids: Sequence[str | None]) -> list[tuple[str, Statement]]:
+    def _read(
+        self, ids: Sequence[str | None], exported: dict[str, Record]
+    ) -> list[tuple[str, Statement]]:
         reader = RowReader(self._sheet, self._columns, self._mapping, self._problems)
         task = self._columns.fields.get("task")
         found = []
@@ -173,7 +194,9 @@ class _Import:
             if task and wanted and not is_blank(row[task]):
                 statement.metadata["task"] = str(row[task])
             if self._columns.exported:
-                statement.said = merging.edits(record, statement.said)
+                shown = exported.get(record.id, record)
+                statement.said = merging.edits(shown, statement.said)
+                statement.metadata = merging.new_metadata(shown, statement.metadata)
             found.append((record.id, statement))
         return found
 

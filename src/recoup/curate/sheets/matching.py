@@ -32,6 +32,7 @@ class Matcher:
     ) -> None:
         self._change, self._sheet, self._fields = change, sheet, columns.fields
         self._mapping, self._dataset = mapping, dataset
+        self._numbers = "episode" if "episode" in columns.fields else "id"
         self.created: set[str] = set()
 
     def can_match(self, problems: Problems) -> bool:
@@ -98,31 +99,35 @@ class Matcher:
             raise LabelError("The row names no episode.", "Give its number or id, or remove it.")
         if id is not None and episode is not None:
             return self._by_both(id, episode, dataset)
-        written = str(id or self._text(row, "episode"))
-        if id is None and not is_number(written):
+        if episode is not None:
+            if is_number(written := str(self._text(row, "episode"))):
+                return self._change.find_episode(episode, dataset)
             with suppress(StoreError):
                 return self._change.find(written, dataset)
-        return self._change.find(episode or written, dataset)
+        elif self._mapping.episode_offset and re.fullmatch(r"[0-9]{1,7}", str(id)):
+            return self._change.find_episode(int(str(id)) + self._mapping.episode_offset, dataset)
+        return self._change.find(episode or str(id), dataset)
 
     def _by_both(self, id: str, episode: str, dataset: str | None) -> str:
         """The id counts. A number in its place is a row number, or an id that Excel has mangled."""
         try:
             record = self._change.get(id)
-        except StoreError:
+        except StoreError as error:
             if not is_number(id):
-                raise
+                hint = f"If '{self._fields['id']}' holds your own ids, map it under [metadata]."
+                raise LabelError(error.cause, hint) from None
         else:
-            if record.id.startswith(id.lower()) and (len(id) >= 8 or not is_number(id)):
+            if record.id.lower().startswith(id.lower()) and (len(id) >= 8 or not is_number(id)):
                 if episode not in (str(record.index), record.source.key):
                     raise LabelError(
                         f"The id {id} is that of episode {record.name}, not {episode}.",
                         "Correct one of them.",
                     )
                 return record.id
-        return self._change.find(episode, dataset)
+        return self._change.find_episode(episode, dataset)
 
     def _counts_from_one(self, found: Sequence[str | None]) -> bool:
-        numbers = [self._text(row, "episode") for row in self._sheet.rows]
+        numbers = [self._text(row, self._numbers) for row in self._sheet.rows]
         just_the_last = len(found) > 2 and [*found].count(None) == 1 and found[-1] is None
         return just_the_last and numbers == [str(n + 1) for n in range(len(numbers))]
 
