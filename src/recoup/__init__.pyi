@@ -52,6 +52,9 @@ from .learn.lerobot import LeRobotGuide as LeRobotGuide
 from .learn.policy import ChunkPolicy as ChunkPolicy
 from .learn.policy import PolicySettings as PolicySettings
 from .learn.policy import train_policy as train_policy
+from .learn.prediction.model import Predictor as Predictor
+from .learn.prediction.scoring import predict as predict
+from .learn.prediction.training import train_predictor as train_predictor
 from .learn.strength import best_strength as best_strength
 from .learn.strength import choose_strength as choose_strength
 from .learn.value import ValueModel as ValueModel

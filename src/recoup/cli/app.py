@@ -25,6 +25,7 @@ _COMMAND_MODULES = (
     "simulate",
     "train",
     "rollout",
+    "predict",
     "serve",
 )
 

@@ -63,7 +63,7 @@ def policy(
     from recoup.learn.policy import PolicySettings, train_policy
     from recoup.report.training import print_policy
 
-    settings = _settings(PolicySettings, others, sampler=sampler, updates=updates, seed=seed)
+    settings = settings_from(PolicySettings, others, sampler=sampler, updates=updates, seed=seed)
     check_destination(out)
     data = load_experience(releases, store=store, state=state or (), action=action)
     with options.progress_bar("Training") as progress:
@@ -100,7 +100,7 @@ def value(
     from recoup.report.training import print_value
 
     patterns = None if ignore is None else [pattern for pattern in ignore if pattern]
-    settings = _settings(ValueSettings, others, ignore=patterns, updates=updates, seed=seed)
+    settings = settings_from(ValueSettings, others, ignore=patterns, updates=updates, seed=seed)
     check_destination(out)
     data = load_experience(releases, store=store, state=state or (), action=action)
     with options.progress_bar("Training") as progress:
@@ -154,7 +154,8 @@ def strength(
         print_strength(chosen, path)
 
 
-def _settings(kind: type[S], pairs: list[str] | None, **named: Any) -> S:
+def settings_from(kind: type[S], pairs: list[str] | None, **named: Any) -> S:
+    """Settings from the options that were given, and from `--set` pairs."""
     from recoup.model.settings import parse_settings
 
     given = {key: value for key, value in named.items() if value is not None}

@@ -15,7 +15,7 @@ from recoup.model.errors import LabelError
 from recoup.model.label import Label
 from recoup.model.policy import Monitor
 from recoup.model.settings import parse_settings
-from recoup.model.stream import NS
+from recoup.model.stream import NS, Picture
 from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, LabelSource, Outcome, Quality, Role
 from recoup.store.record import Record
 
@@ -58,6 +58,7 @@ class Attempt(Take):
         self._paused_ns: int | None = None
         self._intended: Any = None
         self._corrections: int | None = None
+        self._pictures: dict[str, Picture] = {}
         if desk.monitor:
             desk.monitor.reset()
         super().__init__(path, opening, setup)
@@ -225,12 +226,17 @@ class Attempt(Take):
         latest = self._latest.copy().items()
         return {name: row for name, row in latest if self._inlets[name].track.role is role} or None
 
+    def _saw(self, name: str, picture: Picture, layout: str) -> None:
+        if name in getattr(self._desk.monitor, "cameras", ()):
+            channels = [layout.index(colour) for colour in "rgb"] if picture.ndim == 3 else [0] * 3
+            self._pictures[name] = picture.reshape(*picture.shape[:2], -1)[..., channels]
+
     def _acted(self) -> None:
         if self._corrections is not None:
             self._corrections += 1
             return
         monitor = self._desk.monitor if self._running else None
-        if monitor and (alarm := monitor.observe(self._latest.copy())):
+        if monitor and (alarm := monitor.observe(self._latest | self._pictures)):
             self.request_intervention(alarm.reason)
 
     def _beat(self, now_ns: int) -> None:

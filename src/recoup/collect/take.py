@@ -200,7 +200,9 @@ class Take(Closing):
             self._latest[name] = row = inlet.row(value)
             self._pipeline.put_row(name, time_ns, received_ns, row)
         else:
-            self._pipeline.put_picture(name, time_ns, received_ns, *inlet.picture(value))
+            picture, layout = inlet.picture(value)
+            self._pipeline.put_picture(name, time_ns, received_ns, picture, layout)
+            self._saw(name, picture, layout)
         return track.role
 
     def _begin(self, name: str, value: Any, stamp: int | None) -> Inlet | None:
@@ -215,6 +217,9 @@ class Take(Closing):
                 self._pipeline.declare(inlet.track)
                 self._inlets[name] = inlet
             return self._inlets.get(name)
+
+    def _saw(self, name: str, picture: Picture, layout: str) -> None:
+        """Called with each picture, in the caller's thread."""
 
     def _acted(self) -> None:
         """Called after each action, in the caller's thread."""

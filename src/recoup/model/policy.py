@@ -31,7 +31,10 @@ class Alarm:
 
 
 class Monitor(Protocol):
-    """Watches one attempt at a time, as it happens."""
+    """Watches one attempt at a time, as it happens.
+
+    One with an attribute `cameras` is also shown the latest RGB picture of each that it names.
+    """
 
     def reset(self) -> None:
         """Forget the last attempt."""

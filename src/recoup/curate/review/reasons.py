@@ -54,6 +54,10 @@ def _reasons_to_look(result: EpisodeResult) -> Iterator[Reason]:
             if label.source is LabelSource.MODEL and doubts:
                 yield Reason("contradicted", f"{label.author} suggests {label.outcome}")
                 break
+            unsaid = result.assessment.near_miss is None
+            if label.source is LabelSource.MODEL and label.near_miss and unsaid:
+                yield Reason("contradicted", f"{label.author} suggests a near miss")
+                break
     counted = standing(result.findings, result.overrules)
     codes = ", ".join(sorted({f.code for f in counted if f.severity is not Severity.INFO}))
     if result.verdict is Verdict.FAIL:

@@ -1,0 +1,90 @@
+"""What an attempt is to a predictor: a positive, a quiet success, or neither; and its group."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from recoup.curate.release.manifest import Member
+from recoup.model.episode import Episode
+from recoup.model.label import IntervalKind
+from recoup.model.vocabulary import Outcome
+from recoup.store.record import Record
+
+Target = Literal["failure", "takeover"]
+POSITIVES: dict[Target, str] = {"failure": "negatives", "takeover": "takeovers"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """An attempt that ended in the target (`positive`), or an unaided success.
+
+    Only its steps before `until_s` count: a person's driving would give a takeover away. `onset_s`
+    is when the trouble began, where that is marked. Cases that share a tie are of one group.
+    """
+
+    id: str
+    positive: bool
+    onset_s: float | None
+    until_s: float
+    ties: tuple[str, ...]
+    conditions: Mapping[str, JsonValue]
+
+
+def case_of(
+    attempt: Member | Record, episode: Episode, target: Target, group: Sequence[str]
+) -> Case | None:
+    """None for what is neither: aborts, defects, disturbances and unknown outcomes."""
+    said = attempt.assessment
+    helped = [i.start_s for i in said.interventions or ()]
+    helped += [i.start_s for i in said.intervals or () if i.kind is IntervalKind.CORRECTION]
+    positive = attempt.negative if target == "failure" else bool(helped)
+    if attempt.defect or not (positive or (said.outcome is Outcome.SUCCESS and not helped)):
+        return None
+    until_s = min([attempt.duration_s, *helped])
+    if isinstance(attempt, Member) and attempt.cuts[-1].kind == "episode":
+        until_s = min(until_s, attempt.cuts[-1].end_s or until_s)
+    onset_s = said.onset_s
+    if target == "takeover" and positive:
+        onset_s = until_s if onset_s is None else min(onset_s, until_s)
+    ties = tuple(ties_of(attempt, episode, group))
+    return Case(attempt.id, positive, onset_s, until_s, ties, conditions_of(attempt))
+
+
+def conditions_of(attempt: Member | Record) -> dict[str, JsonValue]:
+    """All that attempts can be grouped by."""
+    own = {"task": attempt.task, "dataset": attempt.dataset, "episode": attempt.id}
+    return {**attempt.metadata, **own}
+
+
+def ties_of(attempt: Member | Record, episode: Episode, group: Sequence[str]) -> Iterator[str]:
+    """Its id, the attempts that it repeats or copies, and its value for each key of `group`."""
+    yield from filter(None, (attempt.id, episode.retry_of, episode.derived_from))
+    conditions = conditions_of(attempt)
+    for key in group:
+        parts = [key] if key in conditions else [part.strip() for part in key.split("+")]
+        values = [conditions.get(part) for part in parts]
+        if all(value not in (None, "") for value in values):
+            yield f"{key}=" + "+".join(str(value).strip().casefold() for value in values)
+
+
+def tie_hash(tie: str) -> int:
+    """A tie as a model file keeps it, which names no operator or attempt."""
+    digest = hashlib.sha256(tie.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8], signed=True)
+
+
+def groups_of(cases: Sequence[Case]) -> NDArray[np.intp]:
+    """A number for each case, the same for those that are tied, even through others."""
+    numbers: dict[str, int] = {}
+    links = [[numbers.setdefault(tie, len(numbers)) for tie in case.ties] for case in cases]
+    starts, ends = np.array([(own[0], other) for own in links for other in own]).T
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(numbers),) * 2)
+    groups = connected_components(graph, directed=False)[1]
+    return np.asarray(groups[[own[0] for own in links]], dtype=np.intp)

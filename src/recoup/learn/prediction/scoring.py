@@ -1,0 +1,240 @@
+"""Scores stored attempts, keeps their risk in the ledger, and judges the model on the new ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from recoup.curate.release import ledger
+from recoup.curate.release.ledger import StoreLike
+from recoup.curate.release.manifest import Member
+from recoup.curate.release.training import open_release
+from recoup.learn.fitting import Progress
+from recoup.learn.prediction.cases import case_of, ties_of
+from recoup.learn.prediction.evaluation import Evaluation, Judged, choose_cutoffs, evaluate
+from recoup.learn.prediction.model import OUTCOME, Predictor, Risk
+from recoup.learn.prediction.proposals import AUTHOR, propose
+from recoup.model.episode import Episode
+from recoup.model.errors import ModelError, SourceError, StoreError, UsageError
+from recoup.model.label import Label
+from recoup.model.resolution import opinions
+from recoup.model.vocabulary import LabelSource, Outcome
+from recoup.runtime.files import PathLike
+from recoup.store.filter import Filter
+from recoup.store.record import Record
+from recoup.store.store import Store
+
+RISK = "risk.scored"
+
+_MOST_POINTS = 200
+_BATCH = 500
+
+_Job = tuple[Record, Member | Record, Callable[[], Episode]]
+"""An attempt today, the same as it is to be judged, and its recording."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One attempt's highest and last risk. `learnt` says that the model knows its group."""
+
+    id: str
+    name: str
+    outcome: Outcome
+    peak: float
+    last: float
+    alarm_s: float | None
+    learnt: bool
+    proposal: Label | None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An attempt that could not be scored."""
+
+    id: str
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """`evaluation` covers the labelled attempts of groups that the model did not learn from.
+
+    `saved` counts the risk curves added to the ledger and `proposed` the labels: none on a dry run,
+    and none that repeat earlier ones.
+    """
+
+    model: str
+    target: str
+    threshold: float
+    episodes: tuple[Scored, ...]
+    skipped: tuple[Skipped, ...]
+    evaluation: Evaluation | None
+    saved: int
+    proposed: int
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        said = {"onset_s", "near_miss", "evidence"}
+        return vars(self) | {
+            "episodes": [
+                vars(e) | {"proposal": e.proposal and e.proposal.model_dump(include=said)}
+                for e in self.episodes
+            ],
+            "skipped": [vars(each) for each in self.skipped],
+            "evaluation": self.evaluation and self.evaluation.as_json(),
+        }
+
+
+def predict(
+    model: Predictor | PathLike,
+    where: Filter | None = None,
+    *,
+    store: StoreLike = None,
+    release: str | None = None,
+    split: str | None = None,
+    cutoffs_s: Sequence[float] = (),
+    false_alarm: float | None = None,
+    proposals: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Predictions:
+    """Score the attempts that match `where`, or those of them in a release or one of its splits.
+
+    An attempt of a group that was trained on is scored by the one network that did not see it. With
+    `proposals`, onsets and near misses are saved as a model's labels.
+    """
+    model = model if isinstance(model, Predictor) else Predictor.load(model)
+    if proposals and model.card.settings.target != "failure":
+        raise UsageError("A takeover predictor proposes no labels.", "Use a failure predictor.")
+    run = _Run(model, choose_cutoffs(cutoffs_s, model.card.usual_s), false_alarm, proposals)
+    with ledger.opened(store) as opened:
+        total, jobs = _jobs(opened, where, release, split)
+        while batch := list(islice(jobs, _BATCH)):
+            for job in batch:
+                run.score(*job)
+                if progress:
+                    progress(len(run.scored) + len(run.skipped), total)
+            run.keep(None if dry_run else opened)
+    return run.result()
+
+
+def _jobs(
+    store: Store, where: Filter | None, name: str | None, split: str | None
+) -> tuple[int, Iterator[_Job]]:
+    if split and not name:
+        raise UsageError("A split belongs to a release.", "Name one with --release.")
+    ids = store.ids(where)
+    if name:
+        release = open_release(name, store)
+        members = {member.id: member for member in release.members(split)}
+        ids = [id for id in ids if id in members]
+        return len(ids), ((r, members[r.id], release.readers[r.id]) for r in store.by_id(ids))
+    batches = (list(store.by_id(ids[i : i + _BATCH])) for i in range(0, len(ids), _BATCH))
+    pairs = (pair for some in batches for pair in zip(some, store.entries(some), strict=True))
+    return len(ids), ((record, record, entry.load) for record, entry in pairs)
+
+
+class _Run:
+    """One pass over attempts, which keeps only a few numbers of each."""
+
+    def __init__(
+        self, model: Predictor, cutoffs_s: list[float], false_alarm: float | None, proposes: bool
+    ) -> None:
+        self._model, self._cutoffs_s, self._proposes = model, cutoffs_s, proposes
+        self._settings = model.card.settings
+        self._threshold = model.threshold_logit(false_alarm)
+        self._false_alarm = false_alarm or self._settings.false_alarm
+        self._name = f"{self._settings.target} predictor {model.fingerprint()}"
+        self.scored: list[Scored] = []
+        self.skipped: list[Skipped] = []
+        self._judged: list[Judged] = []
+        self._curves: dict[str, dict[str, Any]] = {}
+        self._labels: list[tuple[str, Label]] = []
+        self._saved = self._proposed = 0
+
+    def score(self, record: Record, attempt: Member | Record, read: Callable[[], Episode]) -> None:
+        model, settings = self._model, self._settings
+        try:
+            steps = model.card.inputs.read(episode := read())
+        except (ModelError, SourceError, StoreError) as error:
+            self.skipped.append(Skipped(record.id, record.name, str(error)))
+            return
+        fold = model.fold_of(ties_of(attempt, episode, settings.group))
+        features = model.features(steps)
+        risk = model.risk(steps.times_s, features, self._threshold, fold)
+        case = case_of(attempt, episode, settings.target, settings.group)
+        if fold is None and case and len((unaided := risk.before(case.until_s)).times_s):
+            first_step = float(model.heads(features[:1], first=True)[0, OUTCOME])
+            self._judged.append(Judged.of(case, unaided, first_step, self._cutoffs_s))
+        label = propose(record, risk, self._name) if self._proposes else None
+        if self._proposes and (change := _change(record, label)):
+            self._labels.append((record.id, change))
+        self._curves[record.id] = _curve(risk, self._name)
+        peak, last = round(float(risk.risk.max()), 4), round(float(risk.risk[-1]), 4)
+        outcome, learnt = attempt.assessment.outcome, fold is not None
+        self.scored.append(
+            Scored(record.id, record.name, outcome, peak, last, risk.alarm_s, learnt, label)
+        )
+
+    def keep(self, store: Store | None) -> None:
+        """Write what has been scored since the last call."""
+        curves, labels, self._curves, self._labels = self._curves, self._labels, {}, []
+        if store is None:
+            return
+        earlier = {id: event.readable() for id in curves if (event := store.document(RISK, id))}
+        with store.transaction() as transaction:
+            for id, curve in curves.items():
+                if curve != earlier.get(id):
+                    transaction.append(RISK, id, curve)
+                    self._saved += 1
+            transaction.add_labels(labels)
+        self._proposed += sum(label.onset_s is not None for _, label in labels)
+
+    def result(self) -> Predictions:
+        if not self.scored:
+            if not self.skipped:
+                raise UsageError("No attempt matches.", "See `recoup ls` for what there is.")
+            first = self.skipped[0]
+            raise ModelError(f"No attempt could be scored. Episode {first.name}: {first.reason}")
+        judged = self._judged
+        return Predictions(
+            model=self._name,
+            target=self._settings.target,
+            threshold=float(expit(self._threshold)),
+            episodes=tuple(self.scored),
+            skipped=tuple(self.skipped),
+            evaluation=evaluate(judged, self._cutoffs_s, self._false_alarm) if judged else None,
+            saved=self._saved,
+            proposed=self._proposed,
+        )
+
+
+def _change(record: Record, label: Label | None) -> Label | None:
+    """The label that replaces what a predictor proposed before, or None if that still stands."""
+    held = next((each for each in opinions(record.labels) if each.author == AUTHOR), None)
+    before, now = ((x.onset_s, x.near_miss) if x else (None, None) for x in (held, label))
+    if before == now:
+        return None
+    fields = zip(("onset_s", "near_miss"), before, now, strict=True)
+    clears = tuple(name for name, old, new in fields if old is not None and new is None)
+    return (label or Label(author=AUTHOR, source=LabelSource.MODEL)).model_copy(
+        update={"clears": clears}
+    )
+
+
+def _curve(risk: Risk, model: str) -> dict[str, Any]:
+    """The event's payload. A long curve is thinned to the highest step of each stretch."""
+    stretches = np.array_split(np.arange(len(risk.logits)), min(_MOST_POINTS, len(risk.logits)))
+    kept = [steps[risk.logits[steps].argmax()] for steps in stretches]
+    return {
+        "model": model,
+        "times_s": risk.times_s[kept].round(4).tolist(),
+        "risk": risk.risk[kept].round(4).tolist(),
+        "remaining_s": risk.remaining_s[kept].round(3).tolist(),
+        "threshold": round(risk.threshold, 4),
+        "alarm_s": risk.alarm_s,
+    }

@@ -1,0 +1,206 @@
+"""Trains a predictor from releases, calibrates it, and says how it did on its held-out folds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recoup.curate.release.ledger import StoreLike
+from recoup.curate.release.training import Release, open_release
+from recoup.learn.files import Origin
+from recoup.learn.fitting import Progress, device_named, seeded
+from recoup.learn.prediction.calibration import conformal_threshold, fit_calibration
+from recoup.learn.prediction.cases import Case, groups_of, tie_hash
+from recoup.learn.prediction.evaluation import Evaluation, Judged, choose_cutoffs, evaluate
+from recoup.learn.prediction.examples import LEAST_OF_EACH, Examples, gather
+from recoup.learn.prediction.fitting import Table, fit_networks, held_out
+from recoup.learn.prediction.model import (
+    OUTCOME,
+    REMAINING,
+    TROUBLE,
+    Predictor,
+    PredictorCard,
+    PredictorSettings,
+)
+from recoup.learn.prediction.windows import summarise, window_lengths
+from recoup.model.errors import UsageError
+from recoup.model.settings import parse_settings
+from recoup.model.stream import Floats
+
+_MOST_NUMBERS = 50_000_000
+_SAMPLED = 20_000
+_LEAD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A new predictor, and its cross-validated figures."""
+
+    model: Predictor
+    evaluation: Evaluation
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        return self.model.as_json() | {"evaluation": self.evaluation.as_json()}
+
+
+def train_predictor(
+    releases: Release | str | Iterable[Release | str],
+    *,
+    store: StoreLike = None,
+    cutoffs_s: Sequence[float] = (),
+    device: str = "cpu",
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Trained:
+    """Learn to predict failures, or with `target="takeover"` takeovers, from the train splits.
+
+    `settings` are those of `PredictorSettings`. `cutoffs_s` change only what is reported.
+    """
+    chosen = parse_settings(PredictorSettings, settings, "The settings", UsageError)
+    where = device_named(device)
+    choose_cutoffs(cutoffs_s, 1.0)
+    named = [releases] if isinstance(releases, Release | str) else releases
+    opened = [open_release(it, store) if isinstance(it, str) else it for it in named]
+    examples = gather(opened, chosen, progress)
+    with seeded(chosen.seed):
+        model = _untrained(examples, opened)
+        table = _table(model, examples)
+        _fit(model, table.to(where), progress)
+        _calibrate(model, table)
+    evaluation = _set_alarm(model, examples, choose_cutoffs(cutoffs_s, model.card.usual_s))
+    return Trained(model, replace(evaluation, warnings=(*evaluation.warnings, *examples.warnings)))
+
+
+def _untrained(examples: Examples, releases: Sequence[Release]) -> Predictor:
+    """The model with its card, its normalisation and its memory of the folds."""
+    cases, steps = examples.cases, examples.steps
+    usual = [own.times_s for case, own in zip(cases, steps, strict=True) if not case.positive]
+    usual_steps = int(np.median([len(times_s) for times_s in usual]))
+    ties = {
+        tie_hash(t): fold for c, fold in zip(cases, examples.folds, strict=True) for t in c.ties
+    }
+    pictures = [own.pictures for own in steps if own.pictures is not None]
+    card = PredictorCard(
+        origins=tuple(Origin(release=each.name, sha256=each.info.sha256) for each in releases),
+        tasks=tuple(sorted({str(case.conditions["task"] or "") for case in cases} - {""})),
+        settings=examples.settings,
+        inputs=examples.inputs,
+        windows=window_lengths(usual_steps),
+        usual_steps=usual_steps,
+        usual_s=np.median([times_s[-1] for times_s in usual]) + 1 / examples.inputs.rate_hz,
+        picture_width=pictures[0].shape[1] if pictures else 0,
+        successes=len(usual),
+        positives=len(cases) - len(usual),
+        onsets=sum(case.positive and case.onset_s is not None for case in cases),
+        left_out=examples.left_out,
+        groups=len(set(groups_of(cases))),
+        ties=len(ties),
+    )
+    model = Predictor(card)
+    model.ties, folds = torch.tensor(sorted(ties.items())).T
+    model.tie_folds = folds.to(torch.uint8)
+    if pictures:
+        every = sum(map(len, pictures)) // _SAMPLED + 1
+        rows = torch.from_numpy(
+            np.vstack([own[i % every :: every] for i, own in enumerate(pictures)])
+        )
+        axes = torch.pca_lowrank(rows, min(card.settings.camera_columns, *rows.shape), niter=4)[2]
+        model.picture_axes[:, : axes.shape[1]] = axes
+    _standardise(model, examples)
+    return model
+
+
+def _standardise(model: Predictor, examples: Examples) -> None:
+    """By medians and quartiles: a failure's spike must not drown the small signs before it."""
+    every = sum(len(own.times_s) for own in examples.steps) // _SAMPLED + 1
+    rows = []
+    for number, own in enumerate(examples.steps):
+        columns = model.columns(own)
+        known = ~np.isnan(columns)
+        firsts = np.nan_to_num(columns[known.argmax(axis=0), np.arange(columns.shape[1])])
+        summaries = summarise(np.where(known, columns, firsts), model.card.windows)
+        rows.append(summaries[number % every :: every].copy())
+    sampled = np.vstack(rows)
+    low, centre, high = np.quantile(sampled, [0.25, 0.5, 0.75], axis=0)
+    spread = np.maximum((high - low) / 1.35, 0.05 * sampled.std(axis=0))
+    # What never varied, but for rounding, is not read at all.
+    size = np.tile(np.abs(centre[: columns.shape[1]]), len(centre) // columns.shape[1])
+    gain = 1 / np.where(spread > 1e-9 * (size + 1e-3), spread, np.inf)
+    model.centre, model.gain = torch.from_numpy(centre), torch.from_numpy(gain)
+
+
+def _table(model: Predictor, examples: Examples) -> Table:
+    card = model.card
+    numbers = sum(len(own.times_s) for own in examples.steps) * len(model.centre)
+    every = numbers // _MOST_NUMBERS + 1
+    features, parts = [], []
+    for case, own, fold in zip(examples.cases, examples.steps, examples.folds, strict=True):
+        times_s = own.times_s[::every]
+        features.append(model.features(own)[::every].clone())
+        remaining = (own.times_s[-1] - times_s) / card.usual_s
+        parts.append(
+            np.broadcast_arrays(
+                np.float32(case.positive),
+                _trouble(case, times_s, card).astype(np.float32),
+                np.where(case.positive, -1, remaining).astype(np.float32),
+                np.arange(len(times_s)) * every / card.usual_steps,
+                np.arange(len(times_s))[::-1],
+                fold,
+            )
+        )
+    columns = (torch.from_numpy(np.concatenate(each)) for each in zip(*parts, strict=True))
+    return Table(torch.cat(features), *columns)
+
+
+def _trouble(case: Case, times_s: Floats, card: PredictorCard) -> Floats:
+    """0 until shortly before an onset. Then 1, or in a success, which got over it, -1: unknown."""
+    if card.onsets < LEAST_OF_EACH or (case.positive and case.onset_s is None):
+        return np.full(len(times_s), -1.0)
+    lead_s = _LEAD * card.usual_s if card.settings.lead_s is None else card.settings.lead_s
+    begun = times_s >= (np.inf if case.onset_s is None else case.onset_s - lead_s)
+    return np.where(begun, 1.0 if case.positive else -1.0, 0.0)
+
+
+def _fit(model: Predictor, table: Table, progress: Progress | None) -> None:
+    card, device = model.card, table.features.device
+    levels = card.inputs.columns + model.picture_axes.shape[1]
+    fit_networks(model.steps.to(device), table, levels, card.settings, progress)
+    briefly = card.settings.model_copy(update={"updates": card.settings.updates // 8 + 1})
+    fit_networks(model.first_step.to(device), table.first_steps(), levels, briefly)
+    model.cpu().eval()
+
+
+def _calibrate(model: Predictor, table: Table) -> None:
+    card = model.card
+    rows = torch.randperm(len(table.left))[:_SAMPLED]
+    scores = held_out(model.steps, table, rows)[:, :REMAINING].double().numpy()
+    scores[:, TROUBLE] *= card.onsets >= LEAST_OF_EACH
+    elapsed, positive = table.elapsed[rows].numpy(), table.positive[rows].bool().numpy()
+    weights = fit_calibration(scores, elapsed, positive, card.successes + card.positives)
+    model.calibration = torch.from_numpy(weights)
+
+
+def _set_alarm(model: Predictor, examples: Examples, cutoffs_s: Sequence[float]) -> Evaluation:
+    """Keep each success's peak. Each fold is then judged by a threshold from the others."""
+    cases, folds, false_alarm = examples.cases, examples.folds, examples.settings.false_alarm
+    risks, first_steps = [], []
+    for own, fold in zip(examples.steps, folds.tolist(), strict=True):
+        features = model.features(own)
+        risks.append(model.risk(own.times_s, features, np.inf, fold))
+        first_steps.append(float(model.heads(features[:1], fold, first=True)[0, OUTCOME]))
+    peaks = np.array([risk.logits.max() for risk in risks])
+    quiet = np.array([not case.positive for case in cases])
+    model.peaks = torch.from_numpy(np.sort(peaks[quiet]))
+
+    def judged(fold: int) -> Iterator[Judged]:
+        others = peaks[quiet & (folds != fold)]
+        threshold = conformal_threshold(others, max(false_alarm, 1 / (len(others) + 1)))
+        for i in np.flatnonzero(folds == fold).tolist():
+            risk = replace(risks[i], threshold_logit=threshold)
+            yield Judged.of(cases[i], risk, first_steps[i], cutoffs_s)
+
+    everyone = [each for fold in range(examples.settings.folds) for each in judged(fold)]
+    return evaluate(everyone, cutoffs_s, false_alarm)

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from support.cli import recoup as run
+from support.prediction import RATE_HZ, carry, episode
+from support.store import label
+
+import recoup
+from recoup.learn.prediction.proposals import AUTHOR
+from recoup.model.errors import ModelError
+from recoup.model.resolution import opinions
+from recoup.web.results import risk_of
+
+
+@pytest.fixture(scope="module")
+def file(model, tmp_path_factory):
+    return model.save(tmp_path_factory.mktemp("model") / "predictor.safetensors")
+
+
+def kept(folder, *episodes):
+    with recoup.Store.open(folder, create=True) as store:
+        return recoup.keep_episodes(store, episodes, name="new")
+
+
+def test_the_test_split_is_scored_judged_and_kept_for_the_web_app(model, file, store):
+    command = ("predict", file, "--store", store, "--release", "carries", "--split", "test")
+    assert run(*command, "--dry-run", "--json").json["saved"] == 0
+    found = run(*command, "--at", 1.5, "--json").json
+    assert len(found["episodes"]) == found["saved"] == 20 and found["evaluation"]["groups"] == 2
+    (cutoff,) = found["evaluation"]["cutoffs"]
+    assert (cutoff["positives"], cutoff["successes"], cutoff["auroc"]["value"]) == (7, 13, 1)
+    failed = next(each for each in found["episodes"] if each["outcome"] == "failure")
+    with recoup.Store.open(store) as opened:
+        drawn, risk = risk_of(opened, failed["id"]), model.score(opened.episode(failed["id"]))
+    np.testing.assert_allclose(drawn.risk, risk.risk, atol=1e-4)
+    assert drawn.alarm_s == risk.alarm_s == failed["alarm_s"] and model.fingerprint() in drawn.model
+    again = run(*command).out
+    assert "7 of 7 (100%" in again and "timer only" in again and "Nothing new was saved." in again
+
+
+def test_attempts_of_the_groups_trained_on_enter_no_figure(model, store):
+    (later,) = kept(store, episode(carry(900), label("success"), metadata={"session": "S0 "}))
+    where = recoup.Filter(metadata={"session": ["s0", "S0 ", "s7"]})
+    found = recoup.predict(model, where, store=store, dry_run=True)
+    learnt = [each.id for each in found.episodes if each.learnt]
+    assert len(learnt) == 11 and later in learnt
+    assert found.evaluation.alarms.detected.total + found.evaluation.alarms.false_alarms.total == 10
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_peak(model, tmp_path):
+    (id,) = kept(tmp_path, episode(carry(1, 20, 23, steps=700)))
+    (scored,) = recoup.predict(model, store=tmp_path).episodes
+    with recoup.Store.open(tmp_path) as store:
+        drawn = risk_of(store, id)
+    assert len(drawn.risk) == 200 and max(drawn.risk) == scored.peak
+
+
+def test_onsets_and_near_misses_are_proposed_and_decide_nothing(file, tmp_path):
+    ids = kept(
+        tmp_path,
+        episode(carry(801, fades_at=17), label("failure")),
+        episode(carry(802, fades_at=10, recovers_at=16), label("success", source="simulator")),
+        episode(carry(803), label("success")),
+        episode(carry(804, fades_at=17), label("failure", onset_s=0.2)),
+        episode(carry(805, fades_at=17), label("failure", cause="scene_disturbance")),
+    )
+    command = ("predict", file, "--store", tmp_path, "--propose")
+    assert "2 model labels" in run(*command).out
+    assert run(*command, "--json").json["proposed"] == 0
+    with recoup.Store.open(tmp_path) as store:
+        records = list(store.by_id(ids))
+        queue = recoup.review_queue(store).as_json(None)
+        store.add_labels([(ids[1], label(near_miss=False))])
+    (onset,), (miss,), *others = ([x for x in r.labels if x.author == AUTHOR] for r in records)
+    assert others == [[], [], []] and onset.source == miss.source == "model"
+    assert onset.onset_s == pytest.approx(17 / RATE_HZ, abs=0.11) and onset.near_miss is None
+    assert miss.onset_s == pytest.approx(10 / RATE_HZ, abs=0.11) and miss.near_miss
+    assert records[0].assessment.onset_s is None and records[1].assessment.near_miss is None
+    assert "suggests a near miss" in str(queue)
+    run(*command)
+    with recoup.Store.open(tmp_path) as store:
+        assert not any(each.near_miss for each in opinions(store.get(ids[1]).labels))
+
+
+def test_an_attempt_that_does_not_fit_is_named_and_stops_no_other(file, tmp_path):
+    wide = {"state": np.tile(carry(2)["state"], 2), "action": carry(2)["action"]}
+    _, odd = kept(tmp_path, episode(carry(1)), episode(wide, names={}))
+    ran = run("predict", file, "--store", tmp_path)
+    assert ran.status == 0 and "Not scored: 1 attempt" in ran.out and "Saved 1 risk" in ran.out
+    ran = run("predict", file, odd, "--store", tmp_path)
+    assert ran.status == 2 and "'state' with 2 columns, and the attempt has 4 columns" in ran.err
+
+
+def test_columns_are_matched_by_name(model):
+    signals = carry(4, 20)
+    swapped = signals | {"state": signals["state"][:, ::-1]}
+    by_name = model.score(episode(swapped, names={"state": ["grip", "height"]}))
+    np.testing.assert_array_equal(by_name.logits, model.score(episode(signals)).logits)
+    with pytest.raises(ModelError, match=r"among them grip.*among them roll"):
+        model.score(episode(signals, names={"state": ["height", "roll"]}))
+    with pytest.raises(ModelError, match="reads 'action', and the attempt has only state"):
+        model.score(episode({"state": signals["state"]}))
+    with pytest.raises(ModelError, match="takes 20 steps a second, and gets 2"):
+        model.score(episode(signals, rate_hz=2))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--split", "test"], "Name one with --release"),
+        (["--release", "carries", "--split", "validation"], "has no split 'validation'"),
+        (["--outcome", "safety_stop"], "No attempt matches"),
+        (["--false-alarm", 0], "no false-alarm rate"),
+    ],
+)
+def test_a_slip_is_refused(file, carries, options, message):
+    ran = run("predict", file, "--store", carries, *options)
+    assert ran.status == 2 and message in ran.err

@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from support.cli import recoup as run
+from support.prediction import RATE_HZ, STEPS, attempts, carry, episode, released
+from support.store import label
+
+import recoup
+from recoup.learn.prediction.examples import gather
+from recoup.learn.prediction.model import PredictorSettings
+from recoup.model.errors import ModelError, UsageError
+
+QUICK = {"updates": 120, "width": 16, "false_alarm": 0.2}
+
+
+def test_it_sees_a_failure_once_it_shows_and_not_before(trained):
+    early, *_, late = trained.evaluation.cutoffs
+    assert early.auroc.value < 0.85 and late.auroc.value == 1 and late.brier < late.base_brier / 4
+    assert late.length.value == 0.5 and late.first_step.value < 0.75
+    assert trained.evaluation.alarms.detected.share == 1
+    assert -0.15 <= trained.evaluation.alarms.onset_lead_s[1] <= 0
+    assert trained.evaluation.warnings == ()
+
+
+def test_new_successes_sound_the_alarm_at_about_the_rate_asked_for(model):
+    peaks = np.array([model.score(episode(carry(s))).logits.max() for s in range(1000, 1200)])
+    shares = [(peaks > model.threshold_logit(rate)).mean() for rate in (0.1, 0.5)]
+    assert shares[0] <= 0.15 and 0.2 <= shares[1] <= 0.6
+
+
+def test_it_knows_how_long_success_will_take(model):
+    risk = model.score(episode(carry(700)))
+    assert np.abs(risk.remaining_s - risk.times_s[::-1]).mean() < 0.15
+    assert risk.progress[0] == 0 and risk.progress[-1] > 0.9
+
+
+def test_marked_onsets_are_learnt_from_and_relied_on(model):
+    trouble = model.heads(model.features(model.card.inputs.read(episode(carry(701, 20)))))[:, 1]
+    assert trouble[:15].max() < 0 < trouble[24:].min()
+    assert model.card.onsets == 20 and model.calibration[:, 1].max() > 0
+
+
+def test_folds_hold_whole_groups_and_the_test_split_is_not_read(carries):
+    examples = gather([recoup.open_release("carries", carries)], PredictorSettings())
+    sessions = [case.conditions["session"] for case in examples.cases]
+    assert len(set(zip(sessions, examples.folds, strict=True))) == len(set(sessions)) == 6
+    assert not {"s6", "s7"} & set(sessions) and set(examples.folds) == set(range(5))
+
+
+def test_the_file_holds_everything_and_a_seed_fixes_it(carries, tmp_path):
+    one, other = (recoup.train_predictor("carries", store=carries, updates=8).model for _ in "ab")
+    path = one.save(tmp_path / "one.safetensors")
+    assert path.read_bytes() == other.save(tmp_path / "other.safetensors").read_bytes()
+    loaded, recording = recoup.Predictor.load(path), episode(carry(3, 12))
+    np.testing.assert_array_equal(loaded.score(recording).logits, one.score(recording).logits)
+    assert loaded.threshold_logit() == one.threshold_logit()
+    assert loaded.card.origins[0].sha256 == recoup.open_release("carries", carries).info.sha256
+
+
+def test_a_takeover_is_predicted_without_the_persons_own_steps(tmp_path):
+    def helped(seed):
+        start = 14 + seed % 13
+        signals = carry(seed, fades_at=start - 5, recovers_at=start + 3)
+        signals["action"][start:] += 0.05
+        taken = {"start_s": start / RATE_HZ, "end_s": (start + 6) / RATE_HZ}
+        return episode(signals, label("success_with_correction", interventions=[taken]))
+
+    alone = [episode(carry(seed), label("success")) for seed in range(50, 66)]
+    released(tmp_path, [*map(helped, range(12)), *alone], extends="takeover")
+    settings = PredictorSettings(target="takeover", **QUICK)
+    examples = gather([recoup.open_release("carries", tmp_path)], settings)
+    assert sorted(len(steps.times_s) for steps in examples.steps) == [*range(14, 26)] + [STEPS] * 12
+    out = tmp_path / "takeover.safetensors"
+    options = ("--updates", 120, "--set", "width=16", "--false-alarm", 0.2, "--out", out)
+    ran = run("train", "takeover", "carries", "--store", tmp_path, *options)
+    assert "12 successes · 12 takeovers" in ran.out and "evens out the endings" in ran.err
+    detector = recoup.Predictor.load(out)
+    risk = detector.score(helped(113))
+    assert risk.logits[22] > risk.threshold_logit > np.median(risk.logits[:18])
+    with pytest.raises(UsageError, match="proposes no labels"):
+        recoup.predict(detector, store=tmp_path, proposals=True)
+
+
+def test_only_real_failures_count_and_too_few_are_refused(tmp_path):
+    others = [
+        label("failure", defect=True),
+        label("failure", cause="scene_disturbance"),
+        label("operator_abort"),
+        label("safety_stop"),
+        label("unknown"),
+    ]
+    added = [episode(carry(90 + i, 9), said) for i, said in enumerate(others)]
+    released(tmp_path, [*attempts(9), *added], extends="value", select={"any": []})
+    with pytest.raises(ModelError, match=r"needs 5 negatives .* found 3 and 6, besides . that"):
+        recoup.train_predictor("carries", store=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options", "message"),
+    [
+        ({"select": {"outcome": "success"}}, [], "found 0 and 53. Add real task failures"),
+        ({"select": {"negative": True}}, [], "found 27 and 0. Add successes"),
+        ({"extends": "evaluation-negatives"}, [], "for evaluation only"),
+        (None, ["--group", "task"], "All the negatives are of one task"),
+        (None, ["--group", "sesion"], "Did you mean 'session'?"),
+        (None, ["--stream", "torque"], "no stream 'torque'"),
+        (None, ["--false-alarm", 0.01], "takes 99 successes"),
+        (None, ["--false-alarm", 5], "false_alarm"),
+        (None, ["--at", -1], "A cut-off is seconds"),
+    ],
+)
+def test_what_cannot_be_learnt_from_is_refused(store, tmp_path, recipe, options, message):
+    if recipe:
+        recoup.build_release(recipe, name="other", store=store)
+    out = tmp_path / "model.safetensors"
+    name = "other" if recipe else "carries"
+    ran = run("train", "predictor", name, "--store", store, "--out", out, *options)
+    assert ran.status == 2 and message in ran.err and not out.exists()
+
+
+def test_a_recipes_renaming_applies_to_recordings_and_live(store):
+    transform = {"rename": {"state": "arm"}, "columns": {"arm": ["grip"]}}
+    recoup.build_release({"extends": "value", "transform": transform}, name="grip", store=store)
+    trained = recoup.train_predictor("grip", store=store, streams="arm", updates=8)
+    assert trained.model.card.inputs.columns == 1
+    assert "Use --group session" in trained.evaluation.warnings[-1]
+    signals, monitor = carry(5, 10), trained.model.monitor()
+    for row in signals["state"]:
+        monitor.observe({"state": row})
+    assert monitor.risk == pytest.approx(trained.model.score(episode(signals)).risk[-1], abs=1e-5)
+
+
+def test_the_value_recipe_keeps_a_run_with_gaps_whole(tmp_path):
+    times_s = (np.arange(400) + 5 * (np.arange(400) >= 20)) / 1000
+    released(tmp_path, [episode(carry(1, steps=400), label("success"), times_s=times_s)])
+    release = recoup.open_release("carries", tmp_path)
+    assert release.manifest.layout.gaps and [each.steps for each in release.episodes()] == [400]
