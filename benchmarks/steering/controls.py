@@ -10,7 +10,7 @@ from recoup.learn.value_training import fit_value
 from recoup.sim.sawyer import SawyerTask, SawyerWorld
 
 MIXED_IN = 45
-"""Of each kind, which makes a quarter of the data."""
+"""Attempts of each kind. A disturbed one that succeeds all the same is not mixed in."""
 
 
 def failures_withheld(run):

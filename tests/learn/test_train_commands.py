@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 from support.cli import recoup
 from support.learning import GATE, Veering, episodes
+from support.store import label
 
 from recoup import Filter, Store, build_release, keep_episodes, open_release, record_rollouts
 
@@ -61,6 +64,14 @@ def test_training_scenes_are_new_each_time_and_test_scenes_stay_out_of_training(
         assert store.count(Filter()) == 9
         build_release("value", name="all", store=store)
         assert open_release("all", store).splits == {"train": 6, "test": 3}
+
+
+def test_a_value_model_is_not_trained_on_windows():
+    marked = label("success", intervals=[{"kind": "phase", "start_s": 0.0, "end_s": 1.0}])
+    with Store.open("cut", create=True) as store:
+        keep_episodes(store, [replace(episodes()[0], labels=(marked,))])
+        build_release({"segments": {"kind": "marked", "marks": ["phase"]}}, name="c", store=store)
+    assert "segments of them" in recoup("train", "value", "c", "--store", "cut").err
 
 
 def test_an_evaluation_release_is_never_trained_on():

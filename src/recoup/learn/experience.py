@@ -65,16 +65,20 @@ class Trajectory:
     def chunks(self, length: int) -> Array:
         """The actions from each step on, (steps, length, action). The last is repeated to fill."""
         steps = np.arange(len(self))[:, None] + np.arange(length)
-        return self.actions[np.minimum(steps, len(self) - 1)]
+        return self.actions.take(steps, axis=0, mode="clip")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Experience:
-    """Trajectories with the same columns, and the releases that they came from."""
+    """Trajectories with the same columns, and the releases that they came from.
+
+    They are not `whole` if any is a window or a marked stretch of its attempt.
+    """
 
     trajectories: tuple[Trajectory, ...]
     columns: Columns
     origins: tuple[Origin, ...] = ()
+    whole: bool = True
 
     def __iter__(self) -> Iterator[Trajectory]:
         return iter(self.trajectories)
@@ -91,7 +95,7 @@ class Experience:
         held = {trajectory.id for trajectory in self} - {""}
         added = (trajectory for trajectory in other if trajectory.id not in held)
         origins = tuple(dict.fromkeys(self.origins + other.origins))
-        return Experience((*self, *added), self.columns, origins)
+        return Experience((*self, *added), self.columns, origins, self.whole and other.whole)
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -144,7 +148,8 @@ def _from_release(
         )
     rows = ((s.episode, s.attempt, s.assessment, s.negative) for s in release.samples(split))
     origin = Origin(release=release.name, sha256=release.info.sha256)
-    return replace(_gather(rows, state, action), origins=(origin,))
+    whole = release.manifest.recipe.segments.kind == "episode"
+    return replace(_gather(rows, state, action), origins=(origin,), whole=whole)
 
 
 def _gather(

@@ -59,9 +59,10 @@ def device_named(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.empty(0, device=name).device
+        torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError):
         raise UsageError(f"Torch cannot use the device '{name}'.", "Use cpu or auto.") from None
+    return torch.device(name)
 
 
 def fit(

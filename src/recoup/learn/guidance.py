@@ -119,7 +119,7 @@ class BestOfN:
         critic, batch = self.guide.critic(observations), len(rngs)
         each = [rng for rng in rngs for _ in range(self.n)]
         proposed = self.policy.act(np.repeat(observations, self.n, axis=0), each)
-        chunks = torch.tensor(np.asarray(proposed), dtype=torch.float64)
+        chunks = torch.tensor(np.ascontiguousarray(proposed), dtype=torch.float64)
         width = len(self.guide.value.card.columns.action)
         if chunks.ndim != 3 or chunks.shape[::2] != (len(each), width):
             raise ModelError(
@@ -131,10 +131,10 @@ class BestOfN:
         shifts[:, 1:] = [rng.standard_normal((self.n - 1, width)) for rng in rngs]
         shifts *= self.guide.strength / math.sqrt(width)
         chunks = self.guide.shifted(chunks, shifts.reshape(-1, width))
-        chunks = chunks.unflatten(0, (batch, self.n))
-        scores = critic.scores(critic.moves(chunks.float()))
+        chunks = chunks.view(batch, self.n, -1, width)
+        scores = critic.scores(critic.moves(chunks.to(self.guide.value.read)))
         doubt, gain = torch.std_mean(scores - scores[..., :1], dim=0)
-        return chunks[range(batch), (gain - doubt).argmax(1)].numpy()
+        return np.asarray(chunks[range(batch), (gain - doubt).argmax(1).cpu()])
 
 
 def steered(policy: Policy, guide: Guide, *, best_of: int | None = None) -> Policy:

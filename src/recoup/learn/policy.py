@@ -119,7 +119,7 @@ class ChunkPolicy(Model):
         wanted = kept * noise - (spread * clean if diffusion else clean)
         context = self.from_state(self.states(states)) + self._encode(levels)
         velocity = self._velocity(context, signal * clean + spread * noise)
-        return (velocity - wanted).square().mean((1, 2))
+        return torch.square(velocity - wanted).mean((1, 2))
 
     def _mixture(self, levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The shares of chunk and of noise, and the mixture's weight in the clean estimate."""

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
@@ -44,6 +44,11 @@ class ValueSettings(Settings):
     batch: int = Field(default=128, ge=1, le=65536)
     learning_rate: float = Field(default=6e-3, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_or_more(cls, given: object) -> object:
+        return (given,) if isinstance(given, str) else given
 
 
 class Tried(Settings):
@@ -134,7 +139,7 @@ class ValueModel(Model):
 
     def outlook(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """s + b(s), (batch, state), and B(s), (batch, action, state)."""
-        motion = self.motion.forward(features).view(len(features), -1, features.shape[1])
+        motion = self.motion(features).view(len(features), -1, features.shape[1])
         return features.add(motion[:, 0], alpha=_MOTION_SCALE), _MOTION_SCALE * motion[:, 1:]
 
     def logits(self, features: Tensor, task_bias: Tensor) -> Tensor:
@@ -180,4 +185,4 @@ class Critic:
         inner = (moves.unsqueeze(2) * self._gain).sum(2).add_(self._offset)
         outer = self._second.forward(silu(inner))
         slope = backward(self._last.weight.mT.expand_as(outer), outer).bmm(self._second.weight.mT)
-        return (self._gain * backward(slope, inner).unsqueeze(2)).sum(3)
+        return torch.sum(self._gain * backward(slope, inner).unsqueeze(2), 3)

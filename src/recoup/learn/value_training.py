@@ -54,6 +54,11 @@ def train_value(
 ) -> ValueModel:
     """Learn from the unaided successes and the negatives of `data`; the rest is left out."""
     everything = load_experience(data, store=store)
+    if not everything.whole:
+        raise ModelError(
+            "A value model learns from how episodes end, but these are segments of them.",
+            "Build a release with the `value` recipe.",
+        )
     used = everything.only(
         t for t in everything if t.negative or t.assessment.outcome is Outcome.SUCCESS
     )
@@ -205,7 +210,7 @@ def _sampler(task: Tensor, settings: ValueSettings) -> Callable[[], Tensor]:
     over between tasks, and guidance backs off there.
     """
     shape, device = (settings.members, settings.batch), task.device
-    sizes = task.unique(return_counts=True)[1]
+    sizes = torch.unique(task, return_counts=True)[1]
     if len(sizes) == 1:
         return lambda: torch.randint(len(task), shape, device=device)
     order, starts = task.argsort(stable=True), sizes.cumsum(0) - sizes
@@ -228,13 +233,15 @@ def _blended(
     values = torch.cat(
         [
             model.logits(part.expand(settings.members, -1, -1), told[task] @ model.for_task)
-            for part, task in zip(features.split(1024), steps.task.split(1024), strict=True)
+            for part, task in zip(
+                torch.split(features, 1024), torch.split(steps.task, 1024), strict=True
+            )
         ],
         dim=1,
     )
     values, targets = values.sigmoid().mean(0), outcomes.clone()
     chunks_left = (steps.left - 1) // settings.chunk
-    for rows in chunks_left.argsort().split(chunks_left.bincount().tolist())[1:]:
+    for rows in torch.split(chunks_left.argsort(), chunks_left.bincount().tolist())[1:]:
         then = rows + settings.chunk
         surprise = targets[then] - values[then]
         trust = torch.where(surprise > 0, _TRUST_BETTER, _TRUST_WORSE)

@@ -109,7 +109,7 @@ class GymWorld:
             )
         picture: Picture = self.env.render()
         rows = np.arange(height) * picture.shape[0] // height
-        return picture[rows][:, np.arange(width) * picture.shape[1] // width]
+        return picture.take(rows, 0).take(np.arange(width) * picture.shape[1] // width, 1)
 
     def label(self) -> Label:
         """See `World.label`."""

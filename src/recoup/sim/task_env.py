@@ -42,6 +42,6 @@ class TaskEnv(gymnasium.Env[Floats, Floats]):
         info = {"success": world.succeeded}
         return world.observation, float(world.succeeded), world.ended, late, info
 
-    def render(self) -> Picture:  # type: ignore[override]
+    def render(self) -> Picture:
         """The world's usual picture."""
         return self.world.render()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
@@ -55,9 +56,7 @@ class Rollouts:
         episodes = [
             {"id": id, "scene": rollout.scene, "steps": len(rollout.actions)}
             | rollout.label.model_dump(mode="json", include={"outcome", "mode", "onset_s"})
-            for id, rollout in zip(
-                self.ids or [None] * len(self.rollouts), self.rollouts, strict=True
-            )
+            for id, rollout in zip_longest(self.ids, self.rollouts)
         ]
         return {
             "task": self.task,
