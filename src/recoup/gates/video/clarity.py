@@ -64,7 +64,7 @@ class _Clarity(CameraGate):
         if take.sampled and take.count:
             yield self.unchecked(SAMPLED)
         yield from self._blanks(take)
-        if take.shown.any():
+        if take.shown.any() and not take.is_pattern:
             yield Sketch(_Dips(1.0, (), ()) if take.sampled else self._dips(take))
 
     def compare(self, camera: str, seen: Sequence[Seen], setting: Setting) -> Pooled:
@@ -235,6 +235,13 @@ class VideoOccluded(_Clarity):
     def blank(self, take: Take) -> Mask:
         """See `_Clarity.blank`."""
         return take.flat
+
+    def examine(self, take: Take) -> Iterator[Note | Sketch]:
+        """See `CameraGate.examine`."""
+        if take.is_pattern:
+            message = f"'{take.name}' shows no scene, only solid colours, like a test pattern."
+            yield take.finding(self.name, Severity.WARN, message)
+        yield from super().examine(take)
 
 
 @dataclass(frozen=True)

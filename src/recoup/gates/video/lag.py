@@ -80,13 +80,10 @@ def estimate_lag(
     frames_s = course.frames_s[: len(footage)]
     if len(frames_s) <= FEWEST_STEPS or (period_s := float(np.median(np.diff(frames_s)))) <= 0:
         return None
-    stride = max(1, round(1 / (_FASTEST_HZ * period_s)))
+    stride, lags_s = lags_to_try(period_s, len(frames_s))
     starts, stops = _steps(footage, repeated, spoilt, stride)
     if len(starts) < FEWEST_STEPS or (joints := _main_motions(course, frames_s[::stride])) is None:
         return None
-    step_s = stride * period_s
-    reach = min(max(_REACH_STEPS, math.ceil(_REACH_S / step_s)), len(frames_s) // stride // 3)
-    lags_s = np.arange(-reach, reach + 1, dtype=np.float64) * step_s
     seen = np.nan_to_num(np.column_stack([footage.energy, footage.flow])).cumsum(
         axis=0, dtype=float
     )
@@ -103,6 +100,14 @@ def estimate_lag(
     age = places - np.maximum.accumulate(np.where(repeated, 0, places))
     share = repeated.mean() / max(1e-9, (footage.change > 0).mean())
     return _summarise(lags_s + period_s * float(age.mean()) * (share > 0.1), misfits, weights)
+
+
+def lags_to_try(period_s: float, frames: int) -> tuple[int, Floats]:
+    """How many frames make one step, and the candidate lags, one step apart."""
+    stride = max(1, round(1 / (_FASTEST_HZ * period_s)))
+    step_s = stride * period_s
+    reach = min(max(_REACH_STEPS, math.ceil(_REACH_S / step_s)), frames // stride // 3)
+    return stride, np.arange(-reach, reach + 1, dtype=np.float64) * step_s
 
 
 def _steps(
@@ -226,17 +231,17 @@ def _summarise(lags_s: Floats, misfits: Floats, weights: Floats) -> Lag:
     variance = 2 * (against + _CHANCE**2 * (weights**2).sum())
     resampled = np.random.default_rng(0).gamma(0.5, size=(64, len(misfits))) @ misfits
     near = np.abs(np.arange(len(curve)) - curve.argmin()) <= 3
-    spread = float(np.std(_lowest(resampled[:, near])))
+    spread = float(np.std(lowest(resampled[:, near])))
     step_s = float(lags_s[1] - lags_s[0])
     return Lag(
         lags_s=lags_s,
         doubt=worse.sum(axis=0) / np.sqrt(variance),
-        best_s=float(lags_s[0] + step_s * _lowest(curve[None])[0]),
+        best_s=float(lags_s[0] + step_s * lowest(curve[None])[0]),
         error_s=step_s * math.hypot(spread, 0.1),
     )
 
 
-def _lowest(curves: Floats) -> Floats:
+def lowest(curves: Floats) -> Floats:
     """Where each row is least, to a fraction of a step by a parabola through three points."""
     best = curves.argmin(axis=1)
     inner = np.clip(best, 1, curves.shape[1] - 2)

@@ -115,7 +115,7 @@ class VideoRepeated(CameraGate):
         going = (take.footage.drift > POP) & ~take.frozen
         repeated = take.repeated & going
         lively = np.count_nonzero(repeated | (going & (take.change > NOISE)))
-        if lively >= _FEWEST_MOVING_FRAMES:
+        if lively >= _FEWEST_MOVING_FRAMES and not take.pixel_step:
             if robot := take.course:
                 # Where the joints repeat too, the robot moves in steps and the camera is right.
                 paused = ~np.diff(robot.at(robot.frames_s[: len(repeated)]), axis=1).any(axis=0)

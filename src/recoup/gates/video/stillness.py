@@ -82,6 +82,24 @@ def repeats(change: Floats) -> Mask:
     return found
 
 
+def pixel_step(footage: Footage, change: Floats) -> float:
+    """The energy of one step, where things are drawn at whole pixels and so creep in steps; else 0.
+
+    Such pictures repeat for uneven times, and then move by a least step with nothing to catch up.
+    """
+    repeated, lively = repeats(change), change > NOISE
+    lengths = [stop - start for start, stop in runs(repeated)]
+    resumed = lively & np.roll(repeated, 1)
+    running = lively & ~resumed
+    if min(resumed.sum(), running.sum()) < 2 * _EDGE or np.ptp(lengths) < 2:
+        return 0.0
+    step = np.median(footage.energy[resumed])
+    least, usual = np.quantile(footage.energy[lively], 0.05), np.median(footage.energy[running])
+    if np.mean(change[lively] > POP) < 0.9 or least < 0.45 * step or step > 1.1 * usual:
+        return 0.0
+    return float(np.quantile(footage.energy[resumed], 0.9))
+
+
 def holds(footage: Footage, change: Floats, least: int) -> Iterator[Hold]:
     """Runs of at least `least` frames of one picture, the loosest first. They may overlap."""
     seen = set()

@@ -13,6 +13,7 @@ from recoup.gates.video import lag, stillness
 from recoup.gates.video.footage import Footage, Loss, read_all, read_bursts
 from recoup.gates.video.lag import Lag
 from recoup.gates.video.pixels import smooth
+from recoup.gates.video.place import lag_by_place
 from recoup.gates.video.robot import Course, course, course_of
 from recoup.gates.video.stillness import Hold, Mask
 from recoup.gates.video.viewpoint import View, steady_stretches
@@ -27,8 +28,12 @@ BLACK, WHITE = 24.0, 235.0
 FLAT = 8.0
 """A picture whose cells all lie within this many grey levels shows nothing."""
 
+SOLID = 1.5
+"""Within this many it is one solid colour, more even than any lens gives."""
+
 SHORTEST_FREEZE_S = 0.4
 _MOST_HOLDS = 50
+_LEVEL = 0.5
 
 
 def takes(subject: Subject) -> list["Take"]:
@@ -101,17 +106,36 @@ class Take:
         """The frames that are black, but for noise or a caption in an otherwise bright video."""
         footage = self.footage
         usual = np.quantile(footage.bright[footage.decoded], 0.9) if footage.decoded.any() else 0
-        return (footage.brightest < BLACK) | (footage.bright < min(BLACK, 0.1 * usual))
+        black = (footage.brightest < BLACK) | (footage.bright < min(BLACK, 0.1 * usual))
+        return black & ~self._patterned
 
     @cached_property
     def white(self) -> Mask:
         """The frames that are white all over."""
-        return self.footage.darkest > WHITE
+        return (self.footage.darkest > WHITE) & ~self._patterned
 
     @cached_property
     def flat(self) -> Mask:
         """The frames of one grey that is neither black nor white."""
-        return (self.footage.brightest - self.footage.darkest < FLAT) & ~self.black & ~self.white
+        flat = self.footage.brightest - self.footage.darkest < FLAT
+        return flat & ~(self.black | self.white | self.is_pattern)
+
+    @cached_property
+    def is_pattern(self) -> bool:
+        """Whether the video is solid colours that keep changing, which no covered lens gives."""
+        footage = self.footage
+        levels = footage.bright[footage.decoded]
+        spread = (footage.brightest - footage.darkest)[footage.decoded]
+        if len(levels) < 2 or np.mean(spread < SOLID) <= 0.9:
+            return False
+        return bool(np.ptp(levels) > FLAT and np.mean(np.abs(np.diff(levels)) > _LEVEL) > 0.25)
+
+    @cached_property
+    def _patterned(self) -> Mask:
+        """The frames of a pattern that only pass through black or white, and do not stay."""
+        levels = np.pad(self.footage.bright, 2, constant_values=np.nan)
+        stays = np.abs(levels[2:] - levels[:-2]) <= _LEVEL
+        return np.asarray(~(stays[:-2] | stays[2:]) & self.is_pattern)
 
     @cached_property
     def shown(self) -> Mask:
@@ -128,6 +152,11 @@ class Take:
     def repeated(self) -> Mask:
         """The frames that show the picture before them again, outside freezes."""
         return stillness.repeats(self.change) & ~self._covering(self._jumps)
+
+    @cached_property
+    def pixel_step(self) -> float:
+        """See `stillness.pixel_step`."""
+        return stillness.pixel_step(self.footage, self.change)
 
     @cached_property
     def unchanging(self) -> bool:
@@ -184,6 +213,13 @@ class Take:
         """How far the pictures trail the robot, or None if nothing could tell."""
         if self.sampled or self.unchanging or (robot := self.course) is None:
             return None
+        found = self._lag_by_flow(robot)
+        if found and found.conclusive:
+            return found
+        placed = lag_by_place(self.footage, *self.views, robot)
+        return placed if placed and placed.conclusive else found
+
+    def _lag_by_flow(self, robot: Course) -> Lag | None:
         spoilt = np.isnan(self.change) | self._covering(self._jumps, after=1)
         cache, digest = self.subject.setting.cache, hashlib.sha256()
         inputs = (self.footage.flow, self.footage.energy, self.repeated, spoilt)
@@ -258,6 +294,13 @@ class Take:
             return []
         found = stillness.holds(self.footage, self.change, self.frames_in(shortest_s, least=4))
         least = self.frames_in(shortest_s / 2, least=2)
+        if self.is_pattern:
+            found = (h for h in found if h.level <= _LEVEL)
+        # A hold that ends in a step of one pixel is slow motion.
+        ending = np.append(self.footage.energy, np.inf)
+        found = (
+            h for h in found if not 0.3 * self.pixel_step < ending[h.stop] < 1.2 * self.pixel_step
+        )
         return [h for h in found if self.moving is None or self.moving[h.steps].sum() >= least]
 
     def _find_jumps(self, shortest_s: float) -> list[Hold]:
