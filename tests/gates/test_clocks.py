@@ -112,6 +112,13 @@ def test_drift_is_told_from_noisy_delivery():
     assert drift.value == pytest.approx(0.03, rel=0.1)
 
 
+@pytest.mark.parametrize(("start_s", "offsets"), [(0.001, 0), (0.05, 1)])
+def test_drift_is_an_offset_too_only_if_the_clock_started_wrong(start_s, offsets):
+    report = check(received(timed(), state=0.001, action=start_s + grid() * 0.008))
+    assert len(anywhere(report, "time.drift")) == 1
+    assert len(anywhere(report, "sync.clock")) == offsets
+
+
 def test_latency_over_budget_is_a_defect_for_operations():
     slow = np.where((grid() >= 2) & (grid() < 4), 0.35, 0.02)
     episode = check(received(timed(), action=slow)).episodes[0]

@@ -18,6 +18,8 @@ from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import NS, Floats, Stream
 from recoup.model.vocabulary import Role, Severity
 
+_SIGMAS = 6.0
+
 
 @dataclass(frozen=True)
 class Line:
@@ -39,6 +41,15 @@ class _Comparison:
     slope_error: float
     span_s: float
     stamped_in_future_s: float
+
+    @property
+    def drift_s(self) -> float:
+        """How much the offset grows over the episode."""
+        return self.slope * self.span_s
+
+    def drifts(self, budget_s: float, sigmas: float = _SIGMAS) -> bool:
+        """Whether the offset surely changes by more than the budget."""
+        return abs(self.drift_s) > budget_s and abs(self.slope) > sigmas * self.slope_error
 
 
 def delays_s(stream: Stream) -> Floats:
@@ -137,7 +148,9 @@ class ClockOffset(Gate):
         norms = {stream: median(all_s) for stream, all_s in offsets.items() if len(all_s) >= 3}
         for member in members:
             for one in member.sketch:
-                if abs(one.offset_s) <= budget_s:
+                # A clock that starts right and then drifts has that one fault.
+                drifted_s = one.drift_s / 2 if one.drifts(budget_s) else 0.0
+                if min(abs(one.offset_s), abs(one.offset_s - drifted_s)) <= budget_s:
                     continue
                 norm_s = norms.get(one.stream, one.offset_s)
                 if one.stamped_in_future_s > budget_s:
@@ -171,15 +184,15 @@ class Drift(Gate):
     name = "time.drift"
     codes = {"time.drift": "Clock drifts"}
 
-    min_sigmas: float = 6.0
+    min_sigmas: float = _SIGMAS
 
     def inspect(self, subject: Subject) -> Iterator[Note]:
         yield from _incomparable(subject, self.name)
         budget_s = subject.setting.contract.budgets.clock_offset_ms / 1e3
         for one in subject.derive(_comparisons):
             yield Measure("drift_ppm", one.slope * 1e6, one.stream)
-            drift_s = one.slope * one.span_s
-            if abs(drift_s) > budget_s and abs(one.slope) > self.min_sigmas * one.slope_error:
+            drift_s = one.drift_s
+            if one.drifts(budget_s, self.min_sigmas):
                 yield Finding(
                     code="time.drift",
                     severity=Severity.FAIL,
