@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.learning import GATE, Gate
 
 from recoup.model.errors import UsageError
 from recoup.runtime.executor import LocalExecutor
@@ -124,3 +125,16 @@ def test_a_change_to_one_world_stays_out_of_the_others():
     np.testing.assert_array_equal(other.model.geom_friction, plain)
     np.testing.assert_array_equal(TASK.start(1).model.geom_friction, plain)
     assert (slippery.model.geom_friction == 0.01).all()
+
+
+def test_a_gymnasium_picture_is_resampled_or_its_absence_explained():
+    class Drawn(Gate):
+        render_mode = "rgb_array"
+
+        def render(self):
+            return np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
+
+    picture = replace(GATE, make=Drawn).start(0).render(3, 2)
+    np.testing.assert_array_equal(picture, Drawn().render()[::2, ::2])
+    with pytest.raises(UsageError, match="draws no pictures"):
+        GATE.start(0).render()

@@ -109,7 +109,8 @@ class GymWorld:
             )
         picture: Picture = self.env.render()
         rows = np.arange(height) * picture.shape[0] // height
-        return picture.take(rows, 0).take(np.arange(width) * picture.shape[1] // width, 1)
+        columns = np.arange(width) * picture.shape[1] // width
+        return np.asarray(picture[np.ix_(rows, columns)])
 
     def label(self) -> Label:
         """See `World.label`."""
