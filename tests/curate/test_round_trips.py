@@ -3,9 +3,10 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 from support.base import write_base
-from support.releases import exported, idle, ingested, left_out, planned, taken
+from support.releases import exported, idle, ingested, left_out, planned, released, taken
 from support.store import fill_store
 
 import recoup
@@ -134,3 +135,22 @@ def test_moving_a_boundary_frees_nothing_from_the_holdout(tmp_path):
         assert taken(planned(store, IMITATION)) == [0]
         only = planned(store, "purpose = 'evaluation'\nholdout = 'only'").manifest.episodes
         assert [member.episode for member in only] == ["2#1", "2#2"]
+
+
+def test_an_export_names_an_overruled_success_column_and_a_later_holdout(tmp_path):
+    columns = {"next.success": lambda _, frames: np.arange(frames) == frames - 1}
+    with fill_store(tmp_path, ["failure", None, None], frames=30, columns=columns) as store:
+        released(store)
+        recoup.declare_holdout(episodes=[2], despite_releases=True, store=store)
+        notes = " ".join(recoup.export_release("r", tmp_path / "out", store=store).written.notes)
+    assert "'next.success' is as recorded, and contradicts the labelled outcome in 1 of 3" in notes
+    assert "keeps 1 attempt of this release from training (base:2)" in notes
+
+
+def test_ingesting_again_knows_a_sheets_outcomes_and_rig_faults(tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text("episode,outcome,Rig fault\n0,fail,yes\n1,fail,\n")
+    with fill_store(tmp_path, [None, None], frames=30) as store:
+        recoup.import_labels(store, sheet)
+        report = recoup.ingest(store, tmp_path / "base", workers=1)
+    assert [result.negative for result in report.episodes] == [False, True]
+    assert "label.missing" not in {finding.code for finding in report.findings}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from recoup.checking.assembly import summarise
 from recoup.checking.result import CheckReport, EpisodeResult
 from recoup.curate.gating import Change
+from recoup.model.vocabulary import Outcome
 
 T = TypeVar("T")
 
@@ -64,12 +65,14 @@ class IngestReport(CheckReport):
 def combine(checks: Sequence[CheckReport], tally: Tally) -> IngestReport:
     """One report for all the paths of an ingest."""
     first, several = checks[0], len(checks) > 1
+    unlabelled = any(result.outcome is Outcome.UNKNOWN for result in tally.episodes)
     findings = [
         finding.model_copy(update={"message": f"{check.path}: {finding.message}"})
         if several
         else finding
         for check in checks
         for finding in check.findings
+        if finding.code != "label.missing" or unlabelled
     ]
     return IngestReport(
         path=", ".join(check.path for check in checks),

@@ -15,6 +15,7 @@ from recoup.curate.release.manifest import Manifest
 from recoup.curate.release.plan import Plan, make_plan
 from recoup.model.errors import ReleaseError
 from recoup.store.catalogue import Catalogue
+from recoup.store.history import Kind
 from recoup.store.store import Store
 
 
@@ -137,10 +138,12 @@ def _existing(
 
 def holdout_leaks(catalogue: Catalogue, manifest: Manifest) -> Iterable[Problem]:
     """Whether a training release holds attempts that today's holdouts keep from training."""
-    if manifest.recipe.purpose != "training":
+    declared = ledger.holdouts(catalogue)
+    by_contract = any(event.payload.get("holdout") for event in catalogue.events(Kind.CONTRACT))
+    if manifest.recipe.purpose != "training" or not (declared or by_contract):
         return []
     with ledger.bulk():
-        members, barred = held_out(ledger.holdouts(catalogue), ledger.candidates(catalogue))
+        members, barred = held_out(declared, ledger.candidates(catalogue))
     if not (leaked := [m for m in manifest.episodes if m.id in members or m.id in barred]):
         return []
     names = ", ".join(member.title for member in leaked[:4]) + (", ..." if leaked[4:] else "")

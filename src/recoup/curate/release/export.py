@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recoup.curate.release import ledger
+from recoup.curate.release.build import holdout_leaks
 from recoup.curate.release.candidate import ReleaseBlockedError
 from recoup.curate.release.card import card
 from recoup.curate.release.farming import Farm
@@ -79,7 +80,8 @@ def export_release(
         raw = held.blob(release.info.sha256)
         with new_folder(folder) as aside:
             if damage := damaged_files(held, manifest.position, members):
-                raise ReleaseError(damage[0].message)
+                more = f"`recoup release verify {name}` lists them all." if damage[1:] else ""
+                raise ReleaseError(damage[0].message, more)
             account, total = Account(), sum(member.released for member in members)
             farm = _farm(release, split, format, codec, chosen, aside.parent)
             made = farm.samples(manifest, members, release.readers) if farm else None
@@ -93,6 +95,7 @@ def export_release(
                 written.encoded_videos += farm.encoded_videos
             written.largest_shift_s = account.largest_shift_s
             said = [note for note in manifest.notes if not note.startswith("Export will be")]
+            said += [leak.message for leak in holdout_leaks(held, manifest)]
             written.notes = [*said, *account.notes(), *written.notes]
             text = card(manifest, release.info.sha256, format, written, split)
             (aside / "README.md").write_text(text, encoding="utf-8")

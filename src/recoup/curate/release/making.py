@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,8 +12,10 @@ from pydantic import JsonValue
 from recoup.curate.recipe.model import SPLITS, Split
 from recoup.curate.release.manifest import WHOLE, Cut, Manifest, Member
 from recoup.curate.transform.apply import Changes, Piece, Recording
+from recoup.formats.outcomes import flag_means_success
 from recoup.model.episode import Episode
 from recoup.model.resolution import Resolved
+from recoup.model.vocabulary import FAILURES, SUCCESSES
 
 Reader = Callable[[], Episode]
 
@@ -111,6 +114,7 @@ class Account:
         self.rows: list[dict[str, JsonValue]] = []
         self._changes: list[Changes] = []
         self._assumptions: dict[str, None] = {}
+        self._overruled: Counter[str] = Counter()
 
     def add(self, sample: Sample) -> Episode:
         """Count a sample, and hand on its episode."""
@@ -118,6 +122,7 @@ class Account:
         self.largest_shift_s = max(self.largest_shift_s, round(sample.changes.largest_shift_s, 6))
         self._changes.append(sample.changes)
         self._assumptions |= dict.fromkeys(episode.assumptions)
+        self._overruled.update(_overruled_flags(sample))
         self.rows.append(
             {
                 "episode": len(self.rows),
@@ -148,7 +153,22 @@ class Account:
                 notes.append(f"{text}: {sum(counts):,}, {where}.")
         if held := dict.fromkeys(name for change in self._changes for name in change.held):
             notes.append(f"Not sent throughout, so values are held: {', '.join(held)}.")
+        notes += [
+            f"'{name}' is as recorded, and contradicts the labelled outcome in {count:,} of "
+            f"{len(self.rows):,} episodes. Take outcomes from the labels, or drop the column."
+            for name, count in self._overruled.items()
+        ]
         return notes + [f"Assumed: {text}" for text in list(self._assumptions)[:_MOST_ASSUMPTIONS]]
+
+
+def _overruled_flags(sample: Sample) -> Iterator[str]:
+    """The success columns of a whole episode that say otherwise than its settled outcome."""
+    outcome = sample.assessment.outcome
+    if sample.kind == "episode" and len(sample.member.cuts) == 1:
+        for signal in sample.episode.signals():
+            is_flag = signal.width == 1 and flag_means_success(signal.name)
+            if is_flag and outcome in (FAILURES if (signal.values == 1).any() else SUCCESSES):
+                yield signal.name
 
 
 _MOST_ASSUMPTIONS = 12

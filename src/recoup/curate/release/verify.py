@@ -79,7 +79,7 @@ def _verify_frozen(store: Store, name: str) -> Verification:
         f"the pins and every byte of the recordings of {attempts(len(manifest.episodes))}",
     ]
     if manifest.recipe.purpose == "training":
-        checked.append("no overlap with today's holdouts")
+        checked.append("overlap with today's holdouts")
     notes = _rebuilt(store, manifest, raw)
     if not notes:
         checked.append(f"a rebuild from ledger position {info.position:,} gives the same bytes")
