@@ -6,7 +6,8 @@
    assumed. A model's labels are suggestions and decide nothing.
 3. Authors of that source who differ on the outcome are settled by the rule; an unsettled outcome
    is `unknown`. Details come from the authors who agree with the settled outcome, by majority. A
-   tie goes to what keeps the attempt from the negatives, and otherwise to the latest.
+   tie goes to what keeps the attempt from the negatives, and otherwise to the latest. Of
+   lists of intervals or interventions, the one that was set last counts.
 """
 
 from collections.abc import Iterable, Sequence
@@ -55,6 +56,7 @@ _EXCUSES: dict[str, tuple[Any, ...]] = {
     "cause": (Cause.SCENE_DISTURBANCE,),
     "mode": ABORT_MODES,
 }
+LISTS = ("intervals", "interventions")
 ONSETS_AGREE_S = 0.5
 
 
@@ -77,6 +79,7 @@ def opinions(labels: Iterable[Label]) -> list[Label]:
 
 def resolve(labels: Iterable[Label], rule: Rule = Rule.MAJORITY) -> Resolved:
     """Settle the labels of one attempt, given in the order in which they were made."""
+    labels = tuple(labels)
     voices = [label for label in opinions(labels) if label.source is not LabelSource.MODEL]
     values: dict[str, Any] = {}
     sources: dict[str, LabelSource] = {}
@@ -87,7 +90,9 @@ def resolve(labels: Iterable[Label], rule: Rule = Rule.MAJORITY) -> Resolved:
     for name in _FIELDS[1:]:
         if deciding := _most_trusted(agreeing if name in _ABOUT_OUTCOME else voices, name):
             said = [getattr(label, name) for label in deciding]
-            values[name] = _detail(name, said)
+            values[name] = (
+                _set_last(name, deciding, labels) if name in LISTS else _detail(name, said)
+            )
             sources[name] = deciding[0].source
     stated = [label for label in voices if label.source is not LabelSource.ASSUMED]
     disputed = tuple(name for name in _FIELDS if _differ(stated, name))
@@ -126,8 +131,15 @@ def _detail(name: str, said: Sequence[Any]) -> Any:
     return max(reversed(known), key=lambda value: (known.count(value), value in excuses))
 
 
+def _set_last(name: str, deciding: Sequence[Label], labels: Sequence[Label]) -> Any:
+    """So an author's later word on another field cannot bring back their outdated list."""
+    authors = {(label.author, label.source) for label in deciding}
+    lists = (getattr(x, name) for x in reversed(labels) if (x.author, x.source) in authors)
+    return next(each for each in lists if each is not None)
+
+
 def _differ(voices: Sequence[Label], name: str) -> bool:
-    if name in ("intervals", "interventions"):
+    if name in LISTS:
         return False
     said = [value for label in voices if (value := getattr(label, name)) not in (None, "unknown")]
     if name == "onset_s":

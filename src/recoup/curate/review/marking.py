@@ -10,7 +10,7 @@ from recoup.curate.review.rubric import current_rubric
 from recoup.formats.sheets.cells import word_key
 from recoup.model.errors import LabelError
 from recoup.model.label import Assessment, Interval, IntervalKind, Intervention, Label
-from recoup.model.resolution import opinions, resolve
+from recoup.model.resolution import LISTS, opinions, resolve
 from recoup.model.settings import parse_settings
 from recoup.model.vocabulary import LabelSource
 from recoup.runtime.author import default_author
@@ -21,8 +21,6 @@ from recoup.store.store import Store
 
 UNDO = "undo"
 """The evidence of a label that takes back its author's last one."""
-
-_LISTS = ("intervals", "interventions")
 
 
 @dataclass(frozen=True)
@@ -139,11 +137,11 @@ def _undoing(record: Record, author: str) -> Label:
         raise LabelError(f"Episode {record.name} has no label by {author} to undo.")
     blank = Label(author=author, source=LabelSource.PERSON)
     (earlier,) = opinions(labels[at] for at in standing[:-1]) or [blank]
-    fields = {n: getattr(earlier, n) for n in Assessment.model_fields if n not in _LISTS}
+    fields = {n: getattr(earlier, n) for n in Assessment.model_fields if n not in LISTS}
     before, after = (resolve(labels[:end]) for end in (standing[-1], standing[-1] + 1))
     others = resolve(x for x in labels if (x.author, x.source) != (author, LabelSource.PERSON))
     # Others may have marked stretches since, so only what this label changed is reversed.
-    for name in _LISTS:
+    for name in LISTS:
         was, became, now, theirs = (
             getattr(said, name) or () for said in (before, after, record.assessment, others)
         )
