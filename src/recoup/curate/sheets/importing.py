@@ -109,7 +109,7 @@ def _as_exported(store: Store, sheet: Sheet) -> dict[str, Record]:
     for row in sheet.rows:
         with suppress(CellError):
             written[sheet.number(row, column) or 0].append(str(row[ids]))
-    records = {}
+    records: dict[str, Record] = {}
     for position, named in written.items():
         if 0 < position <= store.position:
             with store.snapshot(int(position)) as past:
