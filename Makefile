@@ -9,6 +9,7 @@ demo: $(VENV)/.core  ## Install the core and check a generated dataset with know
 	$(BIN)/recoup demo
 
 test: lint  ## Install everything, then run the linters and the tests.
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.all
