@@ -119,6 +119,17 @@ def test_a_gripper_that_toggles_chatters(every):
     assert span(finding) == pytest.approx((6, 8), abs=0.2)
 
 
+def test_chatter_in_an_unnamed_gripper_is_no_tracking_fault():
+    def sway(episode):
+        wave = np.sin(np.arange(453) / 15 + episode.streams[STATE].values[0, 0])
+        episode = assign(episode, "action", (slice(None), 6), wave[3:])
+        return assign(episode, STATE, (slice(None), 6), wave[:-3])
+
+    episodes = [sway(episode) for episode in fleet(4, named=False)]
+    episodes[1] = chattering(episodes[1], 6, 2, 3)
+    assert only(run_gates(episodes)).code == "motion.chatter"
+
+
 def test_slow_repeated_grasps_are_regrasps_and_no_chatter():
     cycles = np.clip(0.5 + 2 * np.cos(2 * np.pi * np.arange(450) / 60), 0, 1)
 

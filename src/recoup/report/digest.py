@@ -106,10 +106,15 @@ def episode_names(report: CheckReport) -> dict[str, str]:
     names = {episode.id: episode.name.removeprefix(shared) for episode in report.episodes}
     if len(set(names.values())) == len(names):
         return names
-    return {
-        episode.id: f"{episode.source.path.rstrip('/').rpartition('/')[2]}:{episode.name}"
-        for episode in report.episodes
-    }
+    return {episode.id: _full_name(episode, report.path) for episode in report.episodes}
+
+
+def _full_name(episode: EpisodeResult, root: str) -> str:
+    """A file under the checked folder goes by its path, and others by their dataset's name too."""
+    source = episode.source
+    if source.path.rstrip("/") == root and not source.key.isdigit():
+        return source.key
+    return f"{source.path.rstrip('/').rpartition('/')[2]}:{episode.name}"
 
 
 def unchecked_by_reason(report: CheckReport) -> dict[str, list[str]]:

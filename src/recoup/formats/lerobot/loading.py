@@ -163,11 +163,13 @@ def _split(
         pointer = name in ("task_index", "subtask_index") or name.startswith("annotation.")
         if pointer and values.shape[1] == 1:
             known = read_texts(common.subtasks if name == "subtask_index" else common.tasks)
-            texts[name] = [known.get(number, "") for number in values[:, 0].tolist()]
+            distinct = values[:1, 0] if (values == values[0]).all() else values[:, 0]
+            said = [known.get(number, "") for number in distinct.tolist()]
+            texts[name] = said * (len(values) // len(said))
         elif values.shape[1]:
             numbers[name] = values
         if ragged and columns.role_of(name) is not Role.OTHER:
-            message = f"{ragged:,} rows do not have the {values.shape[1]} values of the others."
+            message = f"The width differs from {values.shape[1]} in {ragged:,} of its rows."
             findings.append(
                 Finding(code="stream.shape", severity=Severity.FAIL, stream=name, message=message)
             )
@@ -236,7 +238,8 @@ def _label(
 def _numbering(plan: Plan, numbers: Numbers, rows: int) -> list[Finding]:
     said = []
     if plan.length not in (None, rows):
-        said.append(f"It has {rows:,} rows, and the episode metadata says {plan.length:,}.")
+        noun = "row" if rows == 1 else "rows"
+        said.append(f"It has {rows:,} {noun}, and the episode metadata says {plan.length:,}.")
     if "frame_index" in numbers and (jumps := np.diff(numbers["frame_index"][:, 0]) != 1).any():
         said.append(f"Its frame_index does not count on by one after row {jumps.argmax()}.")
     return [Finding(code="dataset.metadata", severity=Severity.WARN, message=m) for m in said]

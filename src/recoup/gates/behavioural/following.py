@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from recoup.gates.base import Gate, Note, Subject
 from recoup.gates.behavioural.causes import unexplained
-from recoup.gates.rig.evidence import alignment, gaps, spikes
+from recoup.gates.rig.evidence import alignment, gaps, spikes, swings
 from recoup.gates.rig.recording import merged
 from recoup.gates.signals import amount, finding, largest, recording_of
 from recoup.model.finding import Unchecked
@@ -39,6 +39,8 @@ class Tracking(Gate):
         steps = recording.derive(spikes.jumps, spikes.JUMP_SIZE, spikes.HABIT_RATIO)
         jerks = unexplained(recording, steps)
         found = [gap for gap in found if not any(gap.touches(jerk, 0.25) for jerk in jerks)]
+        for burst in recording.derive(swings.bursts, swings.USUAL):
+            found = [g for g in found if not (g.touches(burst) and g.columns == burst.columns)]
         for kind in (gaps.GAP, gaps.LIMIT):
             for gap in largest(merged([gap for gap in found if gap.kind == kind], 0.5)):
                 when = f"for {gap.end_s - gap.start_s:.1f} s from {gap.start_s:.1f} s"

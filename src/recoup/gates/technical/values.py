@@ -65,7 +65,7 @@ class Nonfinite(Gate):
             yield Finding(
                 code=self.name,
                 severity=Severity.FAIL if required else _SEVERITY.get(signal.role, Severity.INFO),
-                message=f"'{signal.name}' lacks a finite value in {where} "
+                message=f"'{signal.name}' is missing or infinite in {where} "
                 f"for {count:,} sample{'s' * (count > 1)} from {begin:.2f} s.",
                 stream=signal.name,
                 columns=names,

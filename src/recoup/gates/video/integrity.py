@@ -59,7 +59,8 @@ class VideoCount(CameraGate):
         count, due = take.count, len(take.camera)
         if count is None or count == due or _reported(take, self.name, "video.unreadable"):
             return
-        counts = f"'{take.name}' has {count:,} frames for {due:,} steps"
+        counts = f"'{take.name}' has {count:,} frame{'s' * (count != 1)} "
+        counts += f"for {due:,} step{'s' * (due != 1)}"
         figures: dict[str, Any] = {"value": count, "limit": due, "unit": "frames"}
         if count > due:
             message = f"{counts}: {count - due:,} surplus at the end, which the checks ignore."
