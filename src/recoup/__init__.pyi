@@ -5,6 +5,8 @@ from .checking.result import EpisodeResult as EpisodeResult
 from .collect.attempt import Attempt as Attempt
 from .collect.bulk import keep_episodes as keep_episodes
 from .collect.campaign.campaign import Campaign as Campaign
+from .collect.campaign.errors import BlockedError as BlockedError
+from .collect.campaign.errors import FinishedError as FinishedError
 from .collect.campaign.planning import plan_campaign as plan_campaign
 from .collect.clock import SimulatedClock as SimulatedClock
 from .collect.console import Console as Console

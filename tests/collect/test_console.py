@@ -111,3 +111,15 @@ def test_a_loop_that_raises_stops_the_recorder_and_the_console_sees_why(tmp_path
         console.send("start")
         assert "ZeroDivisionError" in until(console, lambda state: not state.alive).error
         assert rec.last.result().outcome == "incomplete"
+
+
+def test_an_abort_that_overtakes_its_start_keeps_the_robot_still(tmp_path, monkeypatch):
+    ran, heard = [], threading.Event()
+    with recorder(tmp_path) as rec, served(rec, ran.append) as console:
+        opening = rec.attempt
+        monkeypatch.setattr(rec, "attempt", lambda **given: heard.wait(120) and opening(**given))
+        start = console.send("start")
+        assert ask(console, "abort").ok
+        heard.set()
+        assert console.reply(start, timeout_s=120)
+    assert not ran

@@ -110,6 +110,36 @@ def test_a_crash_between_the_file_and_the_ledger_keeps_the_outcome(tmp_path, mon
     assert (record.outcome, record.steps, record.defect) == ("failure", 100, False)
 
 
+def test_after_a_crash_redo_retries_what_this_rig_was_doing(tmp_path):
+    id, _ = crash(tmp_path, during=lambda rec: rec.attempt())
+    shutil.copytree(tmp_path / "store", tmp_path / "other" / "store")
+    with recorder(tmp_path / "other", rig="other") as other:
+        assert (other.salvaged, other.last_id) == ([id], None)
+    with recorder(tmp_path) as after:
+        assert after.redo().retry_of == id
+
+
+def test_ctrl_c_and_a_safety_stop_while_it_is_being_saved_cost_nothing(tmp_path, monkeypatch):
+    finish = RecordingWriter.finish
+
+    def interrupted(writer, ending):
+        attempt.safety_stop()
+        signal.raise_signal(signal.SIGINT)
+        finish(writer, ending)
+
+    monkeypatch.setattr(RecordingWriter, "finish", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        with pytest.raises(KeyboardInterrupt), recorder(tmp_path) as rec, rec.attempt() as attempt:
+            drive(attempt, rec.clock, 10)
+            attempt.succeed()
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    record = attempt.result()
+    assert [label.outcome for label in record.labels] == ["success", "safety_stop"]
+    assert (record.outcome, record.steps, record.defect) == ("safety_stop", 10, False)
+
+
 def test_a_full_disk_ends_the_attempt_and_keeps_what_was_written(tmp_path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,3 +1,6 @@
+import queue
+import re
+
 import numpy as np
 import pytest
 from support.cli import recoup as cli
@@ -72,6 +75,41 @@ def test_a_failure_blocks_the_rig_until_its_remedy_is_taken(tmp_path):
         passed = flashes(rec, {"top": 60})
         assert latest_preflight(rec.store) == passed
         assert rec.attempt().metadata["sync_residual_ms"] < 5
+    with recorder(tmp_path, WITH_CAMERA) as rec, pytest.raises(BlockedError, match="delays_ms="):
+        rec.attempt()
+
+
+def test_a_camera_in_step_with_the_loop_is_told_a_budget_that_passes_and_no_delay(tmp_path):
+    def in_step(contract):
+        with recorder(tmp_path, contract) as rec, rec.preflight(2) as probe:
+            while probe.running:
+                probe.log(top=picture() // (1 if probe.flash() else 2))
+                rec.clock.advance(1 / 30)
+        return probe.report
+
+    (problem,) = in_step("").problems
+    assert "flash_with" in problem and "delays_ms" not in problem
+    budget = re.search(r"budgets.clock_offset_ms to (\d+)", problem)[1]
+    assert in_step(f"[budgets]\nclock_offset_ms = {budget}").passed
+
+
+def test_a_lamp_flashes_between_the_loops_steps_and_its_failure_is_raised(tmp_path):
+    switched = queue.SimpleQueue()
+    with recorder(tmp_path) as rec:
+        with rec.preflight(2) as probe:
+            probe.flash_with(switched.put)
+            rec.clock.advance(0.5)
+            assert [switched.get(timeout=120) for _ in range(2)] == [False, True]
+            probe.log(state=joints(0))
+        assert switched.get_nowait() is False
+        with pytest.raises(ZeroDivisionError), rec.preflight() as probe:
+            probe.flash_with(lambda on: 1 / on)
+
+
+@pytest.mark.parametrize("when", ["yesterday", "2999-01-01"])
+def test_a_calibration_that_has_no_age_is_not_passed(tmp_path, when):
+    with recorder(tmp_path, metadata={"calibrated_at": when}) as rec:
+        assert "no time in the past" in failed(flashes(rec, {}, seconds=1))["calibration"]
 
 
 def test_one_event_is_too_coarse_for_a_tight_budget(tmp_path):
@@ -166,6 +204,9 @@ def test_a_campaign_is_authorised_by_the_checks_and_both_trials(tmp_path):
         collect(recoup.Attempt.fail, trial=rec.trial_due())
         with pytest.raises(BlockedError, match="ended as failure"):
             rec.attempt()
+        collect(lambda attempt: attempt.log(top=picture()), trial="nominal")
+        with pytest.raises(BlockedError, match="'top' was not in the preflight"):
+            rec.next_slot()
         collect(recoup.Attempt.succeed, trial="nominal")
         collect(ignore_the_cancel, trial="cancel")
         assert rec.trial_due() == "cancel"
@@ -177,7 +218,7 @@ def test_a_campaign_is_authorised_by_the_checks_and_both_trials(tmp_path):
             assert retry.slot.number == first.slot.number == 1
         assert collect(recoup.Attempt.succeed).slot.number == 2
         assert rec.campaign.status().counts["opened"] == 3
-        assert rec.store.count() == 7
+        assert rec.store.count() == 8
 
 
 def test_the_command_judges_a_recording_from_any_recorder(tmp_path):

@@ -176,6 +176,22 @@ def test_the_first_outcome_stands_but_a_safety_stop_is_never_hidden(rec):
     assert "safety_review" in stopped.result().routes
 
 
+def test_what_is_said_after_the_block_is_not_lost(tmp_path):
+    with recorder(tmp_path, checks="later") as rec:
+        with rec.attempt() as stopped:
+            drive(stopped, rec.clock, 10)
+            stopped.succeed(source="person")
+        assert not stopped.fail()
+        assert stopped.safety_stop()
+        with rec.attempt() as helped:
+            helped.take_over()
+            drive(helped, rec.clock, 10)
+    assert helped.succeed()
+    assert not helped.abort()
+    outcomes = [each.result().outcome for each in (stopped, helped)]
+    assert outcomes == ["safety_stop", "success_with_correction"]
+
+
 def test_another_authors_label_decides_unless_the_attempt_was_broken_off(rec):
     truth = recoup.Label(author="physics", source="simulator", outcome="success")
     for end, outcome in [
@@ -204,7 +220,7 @@ def test_redo_keeps_both_attempts_and_links_them(tmp_path):
     with recorder(tmp_path, checks="later") as rec:
         with pytest.raises(UsageError, match="no attempt to redo"):
             rec.redo()
-        first = rec.attempt(metadata={"object": "mug"})
+        first = rec.attempt(metadata={"object": "mug"}, operator="ben")
         drive(first, rec.clock, 10)
         with pytest.raises(UsageError, match="still open"):
             rec.attempt()
@@ -217,7 +233,7 @@ def test_redo_keeps_both_attempts_and_links_them(tmp_path):
         (first.id, "operator_abort", 10),
         (second.id, "unknown", 12),
     ]
-    assert chain[1].metadata["object"] == "mug"
+    assert chain[1].metadata.items() >= {"object": "mug", "operator": "ben"}.items()
     assert not [
         path for path in (tmp_path / "store" / "spool").rglob("*") if path.suffix == ".mcap"
     ]

@@ -3,6 +3,7 @@ import threading
 import gymnasium
 import numpy as np
 import pytest
+from support.campaigns import authorise, start
 from support.cli import recoup as cli
 from support.recording import ask, until
 
@@ -52,7 +53,9 @@ def test_the_simulator_gives_the_outcome_and_a_retry_restores_the_start(tmp_path
 def test_each_rig_fault_is_seen_live_and_by_the_gates(tmp_path, quiet, faults, code, check):
     rig = recoup.SimulatedRig(cameras=["scene"], size=(48, 64))
     with rig.recorder(tmp_path / "store", **quiet) as rec:
-        attempt = rig.record(rec, "novice", scene=1, faults=recoup.RigFaults(**faults))
+        attempt = rig.record(
+            rec, "novice", scene=1, faults=recoup.RigFaults(**faults), cancel_at=64
+        )
     assert code in failures(attempt.result())
     assert (attempt.result().defect, attempt.result().negative) == (True, False)
     assert check in {alert.check for alert in attempt.alerts}
@@ -95,6 +98,7 @@ def test_the_command_records_any_gymnasium_task(tmp_path):
     (episode,) = cli(*asked, "gym:Pendulum-v1", "--json").json["episodes"]
     assert (episode["steps"], episode["metadata"]["operator"]) == (200, "random")
     assert "time.latency" in cli(*asked, "--fault", "latency_ms=250").out
+    assert "the rig has none" in cli(*asked, "--fault", "drop_frames=0.1").err
     assert "Did you mean 'drop_frames'" in cli(*asked, "--fault", "drop_frame=1").err
 
 
@@ -162,6 +166,15 @@ def test_without_a_success_flag_the_outcome_is_unknown_unless_judged(tmp_path):
     assert outcomes == ["unknown", "failure"]
 
 
+def test_a_slots_family_is_acted_out_whoever_drives(tmp_path):
+    families = {"time_limit": {"quota": 1, "settings": {"seconds": 0.1}}}
+    plan = {"factors": {}, "quota": 1, "families": families, "rig": {"robot": "simulated"}}
+    campaign, rig = start(tmp_path, rigs=["simulator"], **plan), recoup.SimulatedRig()
+    with rig.recorder(campaign.store, campaign=campaign) as rec:
+        limited = rig.record(rec, lambda seen: np.zeros(4), cell="time_limit:all").result()
+        assert [limited.steps, rig.record(rec, "expert", retry_of=limited).result().steps] == [8, 8]
+
+
 def test_under_the_console_it_acts_out_only_a_simulated_campaigns_slots(tmp_path):
     store = tmp_path / "store"
     plan = 'quota = 1\n[factors]\nside = ["left"]\n[rig]\nrobot = '
@@ -184,7 +197,7 @@ def test_under_the_console_it_acts_out_only_a_simulated_campaigns_slots(tmp_path
 
     rig = recoup.SimulatedRig()
     with rig.recorder(store, campaign="simulated") as rec:
-        rig.authorise(rec)
+        authorise(rec.campaign, rec.rig)
         threading.Thread(target=operate).start()
         rig.serve(rec)
         record = rec.last.result()

@@ -1,6 +1,9 @@
 """An attempt in progress: its phases, takeovers, health and outcome."""
 
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +37,7 @@ class Desk:
     monitor: Monitor | None
     problems: Callable[[Label], list[str]]
     annotate: Callable[[Mapping[str, Any]], dict[str, JsonValue]]
+    add_label: Callable[[Label], None]
     keep: Callable[[Label | None, bool], None]
     result: Callable[[], Record]
 
@@ -53,7 +57,9 @@ class Attempt(Take):
         self.closed = False
         self._desk = desk
         self._label: Label | None = None
+        self._span: tuple[int, int] | None = None
         self._others: list[Label] = []
+        self._late: list[Label] | None = []
         self._added: dict[str, JsonValue] = {}
         self._paused_ns: int | None = None
         self._intended: Any = None
@@ -93,7 +99,8 @@ class Attempt(Take):
 
     def add_label(self, label: Label) -> None:
         """Keep another author's label too, such as a simulator's or a success detector's."""
-        self._others.append(self._checked(label))
+        with self._lock:
+            (self._add_late if self.closed else self._others.append)(self._checked(label))
 
     def phase(self, name: str) -> None:
         """Begin a phase of the task. It lasts until the next."""
@@ -154,23 +161,32 @@ class Attempt(Take):
         """End because the robot was stopped for safety. It is on record after any other outcome."""
         self.event("safety_stop", note)
         with self._lock:
-            if self._label and not self.closed:
-                note, self._label = f"{note} (It had ended as {self.outcome}.)".strip(), None
+            if self.outcome is Outcome.SAFETY_STOP:
+                return False
+            if (earlier := self._label) and earlier.source is not LabelSource.ASSUMED:
+                note, self._label = f"{note} (It had ended as {earlier.outcome}.)".strip(), None
+                if self.closed:  # In the ledger, only the same voice replaces an outcome.
+                    fields |= {"author": earlier.author, "source": earlier.source}
             return self.finish(Outcome.SAFETY_STOP, note=note, **fields)
 
     def finish(self, outcome: Outcome | str, **fields: Any) -> bool:
         """End with any outcome and any fields of a `Label`. False if it had ended already.
 
-        `running` turns false. Samples are still kept until the attempt is closed.
+        `running` turns false. Samples are still kept until the attempt is closed. One that was
+        closed without an outcome may still be given one.
         """
         bare = self.checked_label(outcome)
         with self._lock:
-            if self._label or self.closed:
+            if self._label and self._label.source is not LabelSource.ASSUMED:
                 return False
             self.hand_back(str(bare.outcome))
             self._halt()
             self._label = bare  # A slip in the details must not cost the outcome.
-            self._label = self.checked_label(outcome, **fields)
+            try:
+                self._label = self.checked_label(outcome, **fields)
+            finally:
+                if self.closed:
+                    self._add_late(self._label)
             return True
 
     def checked_label(self, outcome: Outcome | str, **fields: Any) -> Label:
@@ -195,25 +211,39 @@ class Attempt(Take):
         assert label is not None
         sealed = None
         try:
-            span_ns = self._span_ns()
-            label = self._completed(label, span_ns)
-            self._seal((label, *self._others), self._added)
-            sealed = label
+            with _one_interrupt_put_off():
+                self._span = self._span_ns()
+                label = self._completed(label)
+                self._seal((label, *self._others), self._added)
+                sealed = label
         finally:
-            self._desk.keep(sealed, bool(self._inlets))
+            try:
+                self._desk.keep(sealed, bool(self._inlets))
+            finally:
+                with self._lock:
+                    late, self._late = self._late or [], None
+                    for each in late:
+                        self._add_late(each)
 
     def result(self) -> Record:
         """Close it if need be, wait for the gates, and return the store's record."""
         self.close()
         return self._desk.result()
 
+    def _add_late(self, label: Label) -> None:
+        """What is said while it is being saved waits, since it must follow the closing label."""
+        if self._late is not None:
+            self._late.append(label)
+        else:
+            self._desk.add_label(self._completed(label) if label is self._label else label)
+
     def _checked(self, label: Label) -> Label:
         if problems := self._desk.problems(label):
             raise LabelError(problems[0])
         return label
 
-    def _completed(self, label: Label, span_ns: tuple[int, int] | None) -> Label:
-        found = marked(self._events, *span_ns) if span_ns else {}
+    def _completed(self, label: Label) -> Label:
+        found = marked(self._events, *self._span) if self._span else {}
         if label.onset_s is not None:
             found.pop("onset_s", None)
         for name in found.keys() & {"intervals", "interventions"}:
@@ -266,3 +296,24 @@ class Attempt(Take):
 
     def _terminate(self, why: str) -> None:
         self.finish(Outcome.INCOMPLETE, defect=True, author="recorder", note=why)
+
+
+@contextmanager
+def _one_interrupt_put_off() -> Iterator[None]:
+    """A Ctrl-C while the queues are written out waits for them. A second one does not."""
+    usual, came = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+
+    def put_off(number: int, frame: object) -> None:
+        signal.signal(number, usual)
+        came.append(number)
+
+    signal.signal(signal.SIGINT, put_off)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if came:
+        signal.raise_signal(signal.SIGINT)

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from recoup.checking.contracts import load_contract
 from recoup.collect.attempt import Attempt, Desk
 from recoup.collect.campaign.campaign import Campaign, Ticket
 from recoup.collect.campaign.errors import BlockedError
+from recoup.collect.campaign.slots import Slot
 from recoup.collect.checker import Checker
 from recoup.collect.clock import SimulatedClock, SystemClock
 from recoup.collect.health import Alert, HealthRules
@@ -91,11 +92,12 @@ class Recorder(Closing):
         self._checks = checks or ("now" if clock else "background")
         self._monitor = monitor
         self._last_given: dict[str, Any] = {}
+        self._delays_ms = {name: float(ms) for name, ms in (delays_ms or {}).items() if ms}
         self._setup = partial(
             Setup,
             clock=self.clock,
             buffer_bytes=round(buffer_mb * 2**20),
-            delays_ms=dict(delays_ms or {}),
+            delays_ms=self._delays_ms,
             on_alert=on_alert,
         )
         with ExitStack() as stack:
@@ -107,6 +109,8 @@ class Recorder(Closing):
             )
             self.salvaged = recover(store)
             """The attempts that a crash had left open, and that are now closed."""
+            self.last_id = self._own_salvaged()
+            """The id of `last`, or before that, of the attempt that a crash of this rig cut off."""
             self._spool = Spool(store)
             self._spool.claim()
             stack.callback(self._spool.release)
@@ -147,18 +151,16 @@ class Recorder(Closing):
             raise UsageError(f"There is no trial '{trial}'.", suggest(str(trial), TRIALS))
         if not self.campaign and (cell or override):
             raise UsageError("Cells and overrides belong to a campaign.", "Give campaign=.")
-        if (checked := latest_preflight(self.store, self.rig)) and not checked.passed:
-            raise BlockedError(
-                f"Rig '{self.rig}' failed its preflight. {checked.problems[0]}",
-                "Put that right, and run the preflight again.",
-            )
+        if trial and (cell or retry_of):
+            raise UsageError("A trial has no cell, and is no retry.", "Give only trial=.")
+        checked = self._passed_preflight()
         own = {"reset_proof": reset_proof, RUN_KEY: self._spool.run}
         own["sync_residual_ms"] = checked.sync_residual_ms if checked else None
         known = self._described(metadata) | self._storable(own)
         earlier = retry_of.id if isinstance(retry_of, Attempt) else retry_of
         earlier = None if earlier is None else self.store.find(earlier)
         ticket = self._open(known, task, earlier, operator or self.operator, cell, override, trial)
-        self._last_given = {"task": task, "metadata": metadata}
+        self._last_given = {"metadata": metadata, "operator": operator}
         try:
             self.current = attempt = self._begin(ticket, earlier)
         except BaseException:
@@ -171,11 +173,20 @@ class Recorder(Closing):
         if isinstance(self.current, Attempt):
             self.current.abort("It was redone.")
             self.current.close()
-        if self.last is None:
+        if self.last_id is None:
             raise UsageError("There is no attempt to redo.", "Name one with attempt(retry_of=ID).")
-        if trial := self.last.metadata.get("preflight_trial"):
-            return self.attempt(**{"trial": trial, **options})
-        return self.attempt(retry_of=self.last, **self._last_given | options)
+        earlier = self.store.get(self.last_id)
+        trial = earlier.metadata.get("preflight_trial")
+        again: dict[str, Any] = {"trial": trial} if trial else {"retry_of": earlier.id}
+        return self.attempt(**again | {"task": earlier.task} | self._last_given | options)
+
+    def next_slot(self, cell: str | None = None) -> Slot:
+        """The campaign's slot that `attempt` would take now, so that its scene can be set first."""
+        if self.campaign is None:
+            raise UsageError("Slots belong to a campaign.", "Give campaign=.")
+        self.wait()
+        self._passed_preflight()
+        return self.campaign.next(self.operator, cell, self.rig)
 
     def trial_due(self) -> Trial | None:
         """The trial that this rig must pass next before the campaign lets it collect."""
@@ -200,14 +211,18 @@ class Recorder(Closing):
                 return None
             report = preflight(path, self.contract, rig=self.rig, folder=self.store.path)
             with self.store.transaction() as transaction:
-                report = report.model_copy(
-                    update={"recording": transaction.keep(path.read_bytes())}
-                )
+                kept = transaction.keep(path.read_bytes())
+            report = report.model_copy(update={"recording": kept, "delays_ms": self._delays_ms})
             report.keep(self.store, self.campaign)
             return report
 
         self.current = probe = Probe(path, opening, self._setup(self.contract), seconds, judge)
         return probe
+
+    def preflight_refusal(self) -> str:
+        """Why the rig's last preflight keeps this recorder from opening attempts, if it does."""
+        checked = latest_preflight(self.store, self.rig)
+        return checked.refusal(self._delays_ms) if checked else ""
 
     def serve(
         self,
@@ -241,6 +256,18 @@ class Recorder(Closing):
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self.clock.now_ns() / NS, UTC)
 
+    def _own_salvaged(self) -> str | None:
+        here = self.rig, self.campaign.name if self.campaign else None
+        for record in self.store.by_id(self.salvaged[::-1]):
+            if (record.metadata.get("rig"), record.metadata.get("campaign")) == here:
+                return record.id
+        return None
+
+    def _passed_preflight(self) -> PreflightReport | None:
+        if refusal := self.preflight_refusal():
+            raise BlockedError(refusal)
+        return latest_preflight(self.store, self.rig)
+
     def _check_idle(self) -> None:
         if self._held is None:
             raise UsageError("The recorder is closed.", "Open another.")
@@ -265,6 +292,11 @@ class Recorder(Closing):
     def _annotate(self, id: str, metadata: Mapping[str, Any]) -> dict[str, JsonValue]:
         self.store.set_metadata([id], values := self._storable(metadata))
         return values
+
+    def _add_label(self, id: str, label: Label) -> None:
+        with self._reopened() as store, store.transaction() as transaction:
+            transaction.declare(modes=[label.mode] if label.mode else [])
+            transaction.add_labels([(id, label)])
 
     def _open(
         self,
@@ -321,6 +353,7 @@ class Recorder(Closing):
             monitor=self._monitor,
             problems=partial(label_problems, self.store.get(ticket.id), vocabulary=words),
             annotate=partial(self._annotate, ticket.id),
+            add_label=partial(self._add_label, ticket.id),
             keep=partial(self._keep, ticket),
             result=partial(self._result, ticket.id),
         )
@@ -331,13 +364,13 @@ class Recorder(Closing):
 
     def _keep(self, ticket: Ticket, label: Label | None, recorded: bool) -> None:
         assert isinstance(self.current, Attempt)
-        self.last, self.current = self.current, None
+        self.last, self.last_id, self.current = self.current, ticket.id, None
         if label is None:
             self._spool.salvage()
             return
         self._spool.close(ticket.id, label, recorded=recorded)
         if self.campaign and (trial := ticket.metadata.get("preflight_trial")) in TRIALS:
-            why = why_failed(trial, self._result(ticket.id))
+            why = why_failed(trial, self._result(ticket.id), latest_preflight(self.store, self.rig))
             self.campaign.record_preflight(
                 trial, not why, rig=self.rig, detail=why, attempt=ticket.id
             )
@@ -347,11 +380,14 @@ class Recorder(Closing):
             self._checker.ask()
 
     def _result(self, id: str) -> Record:
-        if self._held is None:
-            with Store.open(self.store.path) as store:
-                return store.get(id)
-        self.wait()
-        return self.store.get(id)
+        if self._held:
+            self.wait()
+        with self._reopened() as store:
+            return store.get(id)
+
+    def _reopened(self) -> AbstractContextManager[Store]:
+        """The store, for an attempt that may have outlived its recorder."""
+        return nullcontext(self.store) if self._held else Store.open(self.store.path)
 
 
 def _plain(metadata: Mapping[str, Any]) -> dict[str, JsonValue]:

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from recoup.model.vocabulary import SUCCESSES, Outcome, Severity
+from recoup.collect.preflight import PreflightReport
+from recoup.model.vocabulary import SUCCESSES, Outcome, Role, Severity
 from recoup.store.record import Record, Status
 
 Trial = Literal["nominal", "cancel"]
@@ -11,10 +12,16 @@ TRIALS: tuple[Trial, ...] = ("nominal", "cancel")
 _LONGEST_STOP_S = 5.0
 
 
-def why_failed(trial: Trial, record: Record) -> str:
-    """What was wrong with a trial, or nothing if it passed."""
+def why_failed(trial: Trial, record: Record, checked: PreflightReport | None) -> str:
+    """What was wrong with a trial that followed the `checked` preflight, if anything was."""
     if record.status is not Status.RECORDED:
         return "nothing was logged"
+    # Another recorder's file has its own names for the cameras.
+    if checked and checked.recording:
+        seen = {check.subject for check in checked.checks}
+        for name, stream in record.streams.items():
+            if stream.role is Role.CAMERA and name not in seen:
+                return f"the camera '{name}' was not in the preflight; run that again with it"
     if record.defect:
         said = [f.message for f in record.findings if f.severity is Severity.FAIL]
         return next(iter(said or [label.note for label in record.labels]), "") or "it has a defect"

@@ -69,6 +69,8 @@ def print_next(
             "protocol": f"version {version.plan.protocol.version}",
         }
         print_rows(screen, "", [(name, str(value)) for name, value in rows.items() if value])
+        if not obstacles:
+            screen.print(f"\nOpen it with recorder.attempt(cell={printable(slot.cell)!r}).")
     if obstacles:
         screen.print()
         print_obstacles(obstacles)

@@ -4,7 +4,6 @@ from rich.text import Text
 
 from recoup.collect.preflight import PreflightReport
 from recoup.collect.preflight.standing import Standing
-from recoup.collect.trials import TRIALS
 from recoup.report.text import STYLES, console, counted, print_rows, printable
 
 
@@ -34,11 +33,5 @@ def print_standing(standing: Standing) -> None:
     print_preflight(standing.report)
     if not standing.fresh:
         screen.print("That is the last result: no recorder is serving the rig now.")
-    for obstacle in standing.obstacles:
-        remedy = obstacle.remedy
-        if trial := next((step for step in obstacle.about if step in TRIALS), None):
-            remedy = f"Start it in the console, or with recorder.attempt(trial='{trial}')."
-        elif obstacle.rule == "preflight":
-            remedy = ""
-        if standing.report.passed:
-            screen.print(Text(printable(f"{obstacle.message} {remedy}"), STYLES["warn"]))
+    for obstacle in standing.obstacles if standing.report.passed else ():
+        screen.print(Text(printable(f"{obstacle.message} {obstacle.remedy}"), STYLES["warn"]))

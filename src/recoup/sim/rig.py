@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from recoup.sim.operators import OPERATORS, Operator, operator_named
 from recoup.sim.rig_faults import Link, RigFaults
 from recoup.sim.tasks import ACTION, GYM_PREFIX, STATE, Task, World, open_task, scenes
 from recoup.store.store import Store
+
+if TYPE_CHECKING:
+    from recoup.sim.staging import Twist
 
 Control = Callable[[Floats], Floats]
 Driver = str | Operator | Control
@@ -58,6 +61,7 @@ class SimulatedRig:
                 raise UsageError(f"There is no camera '{camera}'.", suggest(camera, CAMERAS))
         self.task, self.cameras, self.size = open_task(task), tuple(cameras), size
         self.faults, self.pace = faults or RigFaults(), pace
+        self.faults.check(self.cameras)
         self.clock = clock or SimulatedClock()
         self._steps_per_frame = max(1, round(self.task.spaces.rate_hz / _CAMERA_HZ))
         self._calibrated_at = datetime.fromtimestamp(self.clock.now_ns() // NS, UTC)
@@ -99,7 +103,14 @@ class SimulatedRig:
             own, metadata = {}, {"calibrated_at": self._calibrated_at}
         metadata |= options.pop("metadata", None) or {}
         own["rig"] = "simulator"  # so that its preflight never stands for a real rig's
-        return Recorder(store, clock=self.clock, metadata=metadata, **own | options)
+        recorder = Recorder(store, clock=self.clock, metadata=metadata, **own | options)
+        if (campaign := recorder.campaign) and campaign.plan.rig.robot != "simulated":
+            recorder.close()
+            raise UsageError(
+                f"Simulated attempts would take the slots of the campaign '{campaign.name}'.",
+                'If it is meant for the simulator, say so in its plan: [rig] robot = "simulated".',
+            )
+        return recorder
 
     def record(
         self,
@@ -111,25 +122,21 @@ class SimulatedRig:
         faults: RigFaults | None = None,
         helper: Driver | None = None,
         cancel_at: int | None = None,
+        mishaps: Sequence["Twist"] = (),
         **options: Any,
     ) -> Attempt:
         """Open an attempt with these `options`, `run` it and close it.
 
-        A retry starts from the same scene as the attempt that it retries.
+        A retry starts from the same scene as the attempt that it retries. A campaign's slot is
+        acted out, with any `mishaps` on top, unless a `task` is given.
         """
+        (faults or self.faults).check(self.cameras)
         if not recorder.campaign and not recorder.operator and isinstance(driver, str | Operator):
             options.setdefault("operator", driver if isinstance(driver, str) else driver.name)
         with recorder.attempt(**options) as attempt:
-            scene = self._scene(recorder, attempt) if scene is None else scene
-            self.run(
-                attempt,
-                driver,
-                task=task,
-                scene=scene,
-                faults=faults,
-                helper=helper,
-                cancel_at=cancel_at,
-            )
+            staged = self._staged(recorder, attempt, driver, task, mishaps)
+            staged |= {} if scene is None else {"scene": scene}
+            self.run(attempt, faults=faults, helper=helper, cancel_at=cancel_at, **staged)
         return attempt
 
     def run(
@@ -217,14 +224,23 @@ class SimulatedRig:
         """Run under the console, whose user gives the outcomes. A campaign's slots are staged."""
 
         def run(attempt: Attempt) -> None:
-            staged: dict[str, Any] = {"scene": self._scene(recorder, attempt)}
-            if recorder.campaign and attempt.slot and self.usual_driver != RANDOM:
-                from recoup.sim.rig_slots import stage_slot
-
-                staged = stage_slot(self.task.name, recorder.campaign, attempt.slot)
-            self.run(attempt, decide=False, **staged)
+            self.run(attempt, decide=False, **self._staged(recorder, attempt))
 
         recorder.serve(run, preflight=self.probe)
+
+    def _staged(
+        self,
+        recorder: Recorder,
+        attempt: Attempt,
+        driver: Driver | None = None,
+        task: Task | None = None,
+        mishaps: Sequence["Twist"] = (),
+    ) -> dict[str, Any]:
+        if recorder.campaign and attempt.slot and task is None and self.usual_driver != RANDOM:
+            from recoup.sim.rig_slots import stage_slot  # Gymnasium tasks need no MuJoCo.
+
+            return stage_slot(self.task.name, recorder.campaign, attempt, driver, mishaps)
+        return {"driver": driver, "task": task, "scene": self._scene(recorder, attempt)}
 
     def _scene(self, recorder: Recorder, attempt: Attempt) -> int:
         if attempt.retry_of:

@@ -1,12 +1,13 @@
 """Faults of a simulated rig, and the link that brings its samples to the recorder."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
+from recoup.model.errors import UsageError
 from recoup.model.settings import Settings
 from recoup.model.stream import NS
 
@@ -28,6 +29,16 @@ class RigFaults(Settings):
     latency_ms: float = Field(default=0.0, ge=0, le=10_000)
     latency_swing_ms: float = Field(default=0.0, ge=0, le=10_000)
     camera: str | None = None
+
+    def check(self, cameras: Sequence[str]) -> None:
+        """Refuse faults that would do nothing to a rig with these cameras."""
+        if self.camera not in (None, *cameras) or not (
+            cameras or vars(self.of(None)) == vars(self)
+        ):
+            raise UsageError(
+                f"The faults are a camera's, and the rig has {', '.join(cameras) or 'none'}.",
+                f"Give it the camera '{self.camera or 'scene'}'.",
+            )
 
     def of(self, camera: str | None) -> "RigFaults":
         """The faults of one camera, or with None those of the state."""

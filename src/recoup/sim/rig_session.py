@@ -33,11 +33,6 @@ def simulate(
     simulated = SimulatedRig(task, cameras=cameras, faults=_faults(faults), pace=pace)
     who = operator or (None if attempts is None else simulated.usual_driver)
     with simulated.recorder(store, rig=rig, campaign=campaign, operator=who) as recorder:
-        if recorder.campaign and recorder.campaign.plan.rig.robot != "simulated":
-            raise UsageError(
-                f"Simulated attempts would take the slots of the campaign '{campaign}'.",
-                'If it is meant for the simulator, say so in its plan: [rig] robot = "simulated".',
-            )
         with contextlib.suppress(KeyboardInterrupt):
             if attempts is None:
                 simulated.serve(recorder)

@@ -1,38 +1,49 @@
 """A campaign's slot as the simulated rig acts it out."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recoup.collect.attempt import Attempt
 from recoup.collect.campaign.campaign import Campaign
 from recoup.collect.campaign.plan import Plan
-from recoup.collect.campaign.slots import Slot
 from recoup.model.errors import CampaignError
 from recoup.model.settings import parse_settings
 from recoup.sim.conditions import CONDITIONS
 from recoup.sim.families import FAMILIES
-from recoup.sim.operators import OPERATORS
+from recoup.sim.operators import OPERATORS, Operator
 from recoup.sim.sawyer import TASKS
 from recoup.sim.staging import Stage, Twist
+
+if TYPE_CHECKING:
+    from recoup.sim.rig import Driver
 
 _STAND_INS = ("brisk", "careful", "hesitant")
 
 
 def stage_slot(
-    task: str, campaign: Campaign, slot: Slot, mishaps: Sequence[Twist] = ()
+    task: str,
+    campaign: Campaign,
+    attempt: Attempt,
+    driver: "Driver | None" = None,
+    mishaps: Sequence[Twist] = (),
 ) -> dict[str, Any]:
     """The `driver`, `task` and `scene` for `SimulatedRig.run`. Unknown levels change nothing."""
-    plan = campaign.plan
+    plan, slot = campaign.plan, attempt.slot
+    assert slot is not None
     twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in slot.conditions.items()]
     twists += [_family(plan, slot.family)] if slot.family else []
     stage = Stage(task, [*twists, *mishaps])
-    earlier = campaign.store.get(slot.start_from).metadata.get("scene") if slot.start_from else None
-    operator = OPERATORS[_scripted(plan, slot.operator)]
-    # A hard start shares a failure's scene. With its tremor too, it would only be a replay.
-    rng = np.random.default_rng([slot.seed, (slot.number or 0) if slot.start_from else 0])
+    repeated = attempt.retry_of or slot.start_from
+    earlier = campaign.store.get(repeated).metadata.get("scene") if repeated else None
+    # A hard start or a retry shares an earlier scene. With its tremor too, it would be a replay.
+    tries = len(campaign.store.retry_chain(attempt.id)) - 1
+    rng = np.random.default_rng([slot.seed, (slot.number or 0) if slot.start_from else 0, tries])
+    driver = driver or _scripted(plan, slot.operator)
+    operator = OPERATORS.get(driver) if isinstance(driver, str) else driver
     return {
-        "driver": stage.control(operator, rng),
+        "driver": stage.control(operator, rng) if isinstance(operator, Operator) else driver,
         "task": stage,
         "scene": earlier if isinstance(earlier, int) else stage.scene(slot.seed),
     }

@@ -109,11 +109,12 @@ class RecordAttempts(gymnasium.Wrapper[Any, Any, Any, Any]):
         if judged is None and self._succeeded is not None:
             judged = Outcome.SUCCESS if self._succeeded else Outcome.FAILURE
         timed_out = judged == Outcome.FAILURE and not terminated
-        attempt.finish(judged or Outcome.UNKNOWN, mode="timeout" if timed_out else None)
+        if judged:
+            attempt.finish(judged, mode="timeout" if timed_out else None)
         attempt.close()
 
     def _abandon(self, why: str) -> None:
-        if self.attempt:
+        if self.attempt and not self.attempt.closed:
             self.attempt.abort(why)
             self.attempt.close()
 

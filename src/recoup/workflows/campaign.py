@@ -1,7 +1,7 @@
 """`recoup campaign simulate`: a whole campaign on the simulated rig, from its plan to a release."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -23,10 +23,9 @@ from recoup.runtime.files import PathLike
 from recoup.sim.families import WeakGrip
 from recoup.sim.rig import SimulatedRig
 from recoup.sim.rig_faults import RigFaults
-from recoup.sim.rig_slots import assumptions, stage_slot
+from recoup.sim.rig_slots import assumptions
 from recoup.sim.sawyer import TASKS
 from recoup.sim.staging import Twist
-from recoup.store.record import Record
 from recoup.store.store import Store
 
 EXAMPLE = {
@@ -117,8 +116,8 @@ class _Crew:
         camera_drop, grip_failure = (unlucky[2], unlucky[9]) if self.mishaps else (0, 0)
         try:
             while True:
-                slot = self.campaign.next(rig=self.recorder.rig)
-                faults = _CAMERA_DROP if slot.number == camera_drop else None
+                slot = self.recorder.next_slot()
+                faults = _CAMERA_DROP if slot.number == camera_drop and self.rig.cameras else None
                 yield from self._fill(slot, faults, [_GRIP_FAILURE] * (slot.number == grip_failure))
                 progress(slot.number or 0, version.last)
                 if slot.number in ends.values():
@@ -133,7 +132,7 @@ class _Crew:
         """Make the slot's attempt, and retry it while it is defective and the plan allows."""
         step = f"slot {slot.number}"
         self.recorder.session = f"session-{math.ceil((slot.number or 1) / _SLOTS_PER_SESSION)}"
-        record = self._attempt(slot, faults, mishaps)
+        record = self.rig.record(self.recorder, faults=faults, mishaps=mishaps).result()
         if mishaps:
             said = record.assessment
             yield step, f"The grip gave way. {record.id} is a {said.outcome}, of mode {said.mode}."
@@ -142,14 +141,8 @@ class _Crew:
             yield step, f"{record.id} is quarantined. {why[0] if why else record.labels[-1].note}"
             if retry_refusal(self.campaign.store, self.campaign.plan, record):
                 return
-            record = self._attempt(slot, None, [], retry_of=record.id)
+            record = self.rig.record(self.recorder, retry_of=record.id).result()
             yield step, f"Its retry, {record.id}, ended in {record.outcome}."
-
-    def _attempt(
-        self, slot: Slot, faults: RigFaults | None, mishaps: Sequence[Twist], **options: Any
-    ) -> Record:
-        staged = stage_slot(self.rig.task.name, self.campaign, slot, mishaps)
-        return self.rig.record(self.recorder, faults=faults, **staged | options).result()
 
 
 def _check_simulated(campaign: Campaign, plan: Plan) -> None:

@@ -16,7 +16,7 @@ def test_looking_takes_nothing_and_an_attempt_carries_its_slot(tmp_path):
     campaign = start(tmp_path, task="Shelve it", rig={"robot": "so101", "calibration": "c7"})
     slot = campaign.next()
     assert campaign.next() == slot
-    ticket = campaign.open_attempt(session="s1", metadata={"light": "mine", "note": "x"})
+    ticket = campaign.open_attempt(session="s1", metadata={**slot.conditions, "note": "x"})
     kept = campaign.store.get(ticket.id)
     assert (ticket.slot, kept.status, kept.task) == (slot, "open", "Shelve it")
     expected = {"campaign": "mugs", "slot": 1, "cell": slot.cell, "operator": slot.operator}
@@ -45,7 +45,22 @@ def test_an_attempt_that_cannot_be_opened_takes_no_slot(tmp_path):
     campaign = start(tmp_path, **SMALL)
     with pytest.raises(UsageError):
         campaign.open_attempt(metadata={"outcome": "success"})
+    with pytest.raises(CampaignError, match="light is given as 'dim', but its slot has 'bright'"):
+        campaign.open_attempt(cell="bright", metadata={"light": "dim"})
+    with pytest.raises(CampaignError, match="operator is given as 'ben'"):
+        campaign.open_attempt(operator="ana", metadata={"operator": "ben"})
     assert campaign.next().number == 1
+
+
+def test_a_spoilt_slot_is_pointed_out_and_its_retry_cannot_move_to_another_cell(tmp_path):
+    campaign = start(tmp_path, **SMALL | {"quota": 1, "operators": []})
+    spoilt = attempt(campaign, "incomplete", cell="dim")
+    attempt(campaign)
+    for cell in (None, "dim"):
+        with pytest.raises(FinishedError, match=f"retry_of='{spoilt.id}'"):
+            campaign.next(cell=cell)
+    with pytest.raises(CampaignError, match="cell is given as 'bright'"):
+        campaign.open_attempt(retry_of=spoilt.id, cell="bright")
 
 
 def test_a_full_cell_is_refused_until_an_override_is_recorded_and_that_serves_once(tmp_path):

@@ -22,6 +22,7 @@ from recoup.model.contract import Contract
 from recoup.model.errors import CampaignError, UsageError, suggest
 from recoup.runtime.author import default_author
 from recoup.store.catalogue import Catalogue, Reference
+from recoup.store.projection import as_text
 from recoup.store.store import Store
 from recoup.store.transaction import Transaction
 
@@ -128,6 +129,7 @@ class Campaign:
                     slot = self._retry(transaction, state, earlier, operator, override)
                 else:
                     slot = self._take(transaction, state, operator, cell, override)
+                _check_agrees(state, slot, cell, metadata or {})
                 own = _of_slot(slot) | {"rig": rig, "session": session}
                 return self._open(transaction, state, slot, own, metadata, earlier)
         raise _blocked(obstacles)
@@ -280,6 +282,19 @@ def _of_slot(slot: Slot) -> dict[str, JsonValue]:
     names = ("block", "cell", "family", "operator", "override", "start_from")
     own: dict[str, JsonValue] = {name: getattr(slot, name) for name in names}
     return {**slot.conditions, **own, "slot": slot.number, "start_seed": slot.seed}
+
+
+def _check_agrees(state: State, slot: Slot, cell: str | None, given: Metadata) -> None:
+    """A caller who believes in other conditions than the slot's has set the wrong scene."""
+    said = {key: as_text(value) for key, value in given.items() if value is not None}
+    said |= {"cell": slots.find_cell(state, cell).name} if cell else {}
+    for key, own in {**slot.conditions, "cell": slot.cell, "operator": slot.operator}.items():
+        if own is not None and said.get(key, own) != own:
+            raise CampaignError(
+                f"The attempt's {key} is given as '{said[key]}', but its slot has '{own}'.",
+                "Leave that out, or choose the slot with cell= and operator=. A retry keeps its "
+                "cell.",
+            )
 
 
 def _needed(reason: str) -> str:

@@ -28,8 +28,10 @@ class Obstacle:
     @property
     def remedy(self) -> str:
         """How to get past it."""
+        if self.rule == "preflight" and self.about[0] in TRIALS:
+            return f"Start it in the console, or with recorder.attempt(trial='{self.about[0]}')."
         if self.rule == "preflight":
-            return "Run `recoup campaign preflight`."
+            return "Run `recoup campaign preflight`, or recorder.preflight() on the robot."
         return "Put it right, then record why: `recoup campaign resume --reason TEXT`."
 
     def as_json(self) -> dict[str, Any]:

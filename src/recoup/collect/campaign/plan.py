@@ -222,7 +222,7 @@ class Plan(Settings):
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:
         for name in (self.name, *self.factors, *self.families):
-            if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            if not re.fullmatch(r"\w([\w.+-]{0,98}[\w+-])?", name):
                 raise ValueError(f"{name!r} cannot be a name; use letters, digits and dashes")
         for factor, levels in self.factors.items():
             if factor in (*RESERVED, *Assessment.model_fields):

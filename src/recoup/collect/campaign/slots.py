@@ -167,11 +167,19 @@ def _none_left(
         where = f" in the cell '{cell.name}'" if cell else ""
         left = f"{operator} has no slot left{where}; {int(free.sum()):,} remain for others."
         return FinishedError(left, _OVERRIDE)
+    here = state.attempts["cell"].among([cell.name]) if cell else True
+    spoilt = state.attempts.ids(state.unfilled & here)
+    retry = (
+        f"Slots without a valid attempt: {len(spoilt):,}; "
+        f"recorder.attempt(retry_of='{spoilt[0]}') fills the first. "
+        if spoilt
+        else ""
+    )
     if cell:
-        return FinishedError(f"The cell '{cell.name}' is full ({cell.quota:,}).", _OVERRIDE)
+        return FinishedError(f"The cell '{cell.name}' is full ({cell.quota:,}).", retry + _OVERRIDE)
     return FinishedError(
         f"All {state.version.scheduled:,} slots of '{state.plan.name}' are taken.",
-        "See `recoup campaign status`; to collect more, amend the plan.",
+        f"{retry}See `recoup campaign status`; to collect more, amend the plan.",
     )
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from recoup.collect.campaign.attempts import Attempts, Coded, Mask
 from recoup.collect.campaign.confounding import Confound, in_attempts
-from recoup.collect.campaign.counts import RELEASE_HOLDER
+from recoup.collect.campaign.counts import RELEASE_HOLDER, mask
 from recoup.collect.campaign.plan import Plan
 from recoup.collect.campaign.version import Version
 from recoup.store.catalogue import Catalogue
@@ -74,6 +74,16 @@ class State:
     def taken(self) -> Mask:
         """The places of the order for which an attempt has been opened."""
         return np.isin(self.version.numbers, self.attempts.slots)
+
+    @cached_property
+    def unfilled(self) -> Mask:
+        """The latest attempt of each slot that has only invalid or incomplete ones."""
+        slots = self.attempts.slots
+        spoilt = mask(self.attempts, "invalid") | mask(self.attempts, "incomplete")
+        waiting = np.flatnonzero((slots > 0) & ~np.isin(slots, slots[~spoilt]))[::-1]
+        latest = np.zeros(len(slots), dtype=bool)
+        latest[waiting[np.unique(slots[waiting], return_index=True)[1]]] = True
+        return latest
 
     @cached_property
     def blocks(self) -> Coded:

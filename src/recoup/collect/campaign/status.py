@@ -169,7 +169,7 @@ def status_of(state: State, groups: Iterable[str] = GROUPS) -> CampaignStatus:
         blocks=Rate(done, len(blocks)),
         shares=list(_shares(version, by["cell"])),
         measures=_measures(state),
-        unfilled=_unfilled(state, rows),
+        unfilled=attempts.ids(state.unfilled),
         confounding=state.confounding,
         drift=drifts(attempts),
         effects=list(effects(version, attempts)),
@@ -224,15 +224,6 @@ def _measures(state: State) -> dict[str, Spread]:
         marks = np.percentile(values, (50, 95, 100)) if len(values) else np.full(3, np.nan)
         spreads[name] = Spread(len(values), *map(tidy, marks.tolist()))
     return spreads
-
-
-def _unfilled(state: State, rows: Mapping[str, Mask]) -> list[str]:
-    slots = state.attempts.slots
-    settled = slots[rows["valid"] | rows["open"] | rows["unrecorded"]]
-    waiting = np.flatnonzero((slots > 0) & ~np.isin(slots, settled))[::-1]
-    latest = np.zeros(len(slots), dtype=bool)
-    latest[waiting[np.unique(slots[waiting], return_index=True)[1]]] = True
-    return state.attempts.ids(latest)
 
 
 def _decisions(state: State) -> Iterator[dict[str, Any]]:

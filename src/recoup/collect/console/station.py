@@ -101,6 +101,10 @@ class Station:
             self._look_up()
             return
         try:
+            if self._recorder.campaign:  # Opening would wait for the checks, deaf to an abort.
+                self._recorder.wait()
+            if self._cancelled.is_set():
+                raise UsageError("It was called off before it began.")
             take = self._open(command)
         except RecoupError as error:
             self._busy = False
@@ -112,7 +116,8 @@ class Station:
             if isinstance(take, Attempt):
                 self._attend(take)
             elif self._preflight:
-                self._preflight(take)
+                if not self._cancelled.is_set():
+                    self._preflight(take)
                 if self._cancelled.is_set():
                     take.close(InterruptedError())
             self._enter("saving")
@@ -122,7 +127,6 @@ class Station:
 
     def _open(self, command: Command) -> Attempt | Probe:
         recorder = self._recorder
-        self._cancelled.clear()
         recorder.operator = command.operator or recorder.operator
         self._position = -1
         if command.verb == "preflight":
@@ -135,7 +139,10 @@ class Station:
         return recorder.attempt(trial=recorder.trial_due(), **given)
 
     def _attend(self, attempt: Attempt) -> None:
-        self._run(attempt)
+        if self._cancelled.is_set():
+            attempt.abort("It was called off as it began.")
+        else:
+            self._run(attempt)
         attempt.stop()
         while attempt.outcome is None and not self._quit.is_set():
             self._enter("awaiting_outcome")
@@ -156,8 +163,8 @@ class Station:
         if (position := store.position) == self._position:
             return
         report, upcoming, blocked = latest_preflight(store, recorder.rig), None, None
-        if report and not report.passed:
-            blocked = f"The preflight failed. {report.problems[0]}"
+        if refusal := recorder.preflight_refusal():
+            blocked = refusal
         elif trial := recorder.trial_due():
             upcoming = {"trial": trial}
         elif recorder.campaign:
@@ -176,9 +183,9 @@ class Station:
         }
 
     def _last(self) -> LastAttempt | None:
-        if self._recorder.last is None:
+        if self._recorder.last_id is None:
             return None
-        record = self._recorder.store.get(self._recorder.last.id)
+        record = self._recorder.store.get(self._recorder.last_id)
         return LastAttempt(
             id=record.id,
             outcome=record.outcome,
@@ -217,13 +224,18 @@ class Station:
             if time.time() - command.sent > _STALE_AFTER_S:
                 raise UsageError("The command came too late to be safe.", "Send it again.")
             self._busy = True
+            self._cancelled.clear()
             self._orders.put((id, command))
             return
         if command.verb == "quit":
             self._quit.set()
-        if isinstance(take, Probe) and command.verb in ("quit", "abort", "safety_stop"):
+        starting = self._busy and self._phase == "idle" and command.attempt is None
+        if command.verb in ("quit", "abort", "safety_stop") and (
+            isinstance(take, Probe) or (starting and take is None)
+        ):
             self._cancelled.set()
-            take.stop()
+            if take := self._recorder.current:  # It may have been opened just now.
+                take.stop()
         elif command.verb == "quit":
             if isinstance(take, Attempt) and take.running:
                 take.abort("The console quit.")

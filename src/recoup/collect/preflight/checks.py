@@ -16,6 +16,7 @@ from recoup.collect.health import HealthRules, contrast, is_flat
 from recoup.collect.preflight.offsets import measure_offsets
 from recoup.collect.preflight.report import Check, Offset, PreflightReport
 from recoup.formats.discovery import open_datasets
+from recoup.gates.clocks.setup import calibration_age_h
 from recoup.model.contract import Budgets, Contract, StreamSpec
 from recoup.model.episode import Episode
 from recoup.model.errors import FrameError, UsageError
@@ -33,6 +34,7 @@ _BLOCKING = (
 )
 _BLOCKING_IF_FAILED = ("time.gap", "time.order", "time.loss")
 _FEWEST_SAMPLES = 5
+_CLOCKS_DIFFER_H = 0.25
 
 
 def preflight(
@@ -126,8 +128,18 @@ def _departures(stream: Stream, spec: StreamSpec) -> Iterator[str]:
 
 def _calibration(episode: Episode, contract: Contract, faults: list[Finding]) -> Check:
     if stale := [fault.message for fault in faults if fault.code.startswith("calibration.")]:
-        return Check(name="calibration", status="fail", message=f"{stale[0]} Calibrate the rig.")
+        message = (
+            f"{stale[0]} Calibrate the rig and give the new 'calibrated_at', in the recorder's "
+            "metadata or the plan's [rig]; or raise that budget in the contract."
+        )
+        return Check(name="calibration", status="fail", message=message)
     if when := episode.metadata.get("calibrated_at"):
+        if (age_h := calibration_age_h(episode.metadata)) is None or age_h < -_CLOCKS_DIFFER_H:
+            message = (
+                f"'calibrated_at' is {when!r:.40}, which is no time in the past. Give one with its "
+                "zone, such as 2026-03-01T14:00:00+01:00."
+            )
+            return Check(name="calibration", status="fail", message=message)
         message = f"Done at {when}, within {contract.budgets.calibration_age_h:g} h."
         return Check(name="calibration", status="pass", message=message)
     demanded = "calibrated_at" in contract.metadata.required

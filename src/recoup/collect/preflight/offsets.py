@@ -8,6 +8,7 @@ One event places an offset only within a frame period. Events at different phase
 clock give different brackets, and the offset lies where all of them overlap.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -35,6 +36,7 @@ class _Lag:
     ms: float
     resolution_ms: float
     events: int
+    jitter_ms: float
 
 
 def measure_offsets(episode: Episode, budgets: Budgets) -> Iterator[Check | Offset]:
@@ -42,8 +44,8 @@ def measure_offsets(episode: Episode, budgets: Budgets) -> Iterator[Check | Offs
     cues_s, flash = _cues(episode)
     if episode.cameras and not cues_s.size:
         message = (
-            "There was no known event. Set a light that every camera sees to probe.flash() at "
-            "each step, or command sharp moves from rest."
+            "There was no known event. Give probe.flash_with() a lamp that every camera sees, or "
+            "command sharp moves from rest."
         )
         yield Check(name="offset", status="fail", message=message)
         return
@@ -58,31 +60,34 @@ def measure_offsets(episode: Episode, budgets: Budgets) -> Iterator[Check | Offs
             lags[camera.name] = lag
     for name, lag in lags.items():
         # A move is seen only once the motors answer, so it is held to the budget for latency.
-        late_ms = budgets.clock_offset_ms if flash else budgets.latency_ms
-        yield from _judged(name, "action", lag, -budgets.clock_offset_ms, late_ms)
+        late = "clock_offset_ms" if flash else "latency_ms"
+        yield from _judged(name, "action", lag, budgets, late)
     for (first, one), (second, other) in combinations(lags.items(), 2):
         resolution_ms = one.resolution_ms + other.resolution_ms
-        apart = _Lag(other.ms - one.ms, resolution_ms, min(one.events, other.events))
-        yield from _judged(second, first, apart, -budgets.clock_offset_ms, budgets.clock_offset_ms)
+        events, jitter_ms = min(one.events, other.events), one.jitter_ms + other.jitter_ms
+        apart = _Lag(other.ms - one.ms, resolution_ms, events, jitter_ms)
+        yield from _judged(second, first, apart, budgets, "clock_offset_ms")
 
 
 def _judged(
-    camera: str, against: str, lag: _Lag, early_ms: float, late_ms: float
+    camera: str, against: str, lag: _Lag, budgets: Budgets, late: str
 ) -> Iterator[Check | Offset]:
-    limit_ms = late_ms if lag.ms - early_ms > late_ms - lag.ms else -early_ms
+    """`late` names the budget for being behind. That for being ahead is the clocks'."""
+    early_ms, late_ms = budgets.clock_offset_ms, getattr(budgets, late)
+    budget, limit_ms, worst_ms = max(
+        ("clock_offset_ms", early_ms, lag.resolution_ms - lag.ms),
+        (late, late_ms, lag.resolution_ms + lag.ms),
+        key=lambda side: side[2] - side[1],
+    )
     message = (
         f"{abs(lag.ms):.1f} ± {lag.resolution_ms:.1f} ms {'behind' if lag.ms > 0 else 'ahead of'} "
         f"{against}; the budget is {limit_ms:g} ms."
     )
-    within = early_ms <= lag.ms - lag.resolution_ms and lag.ms + lag.resolution_ms <= late_ms
-    if not early_ms <= lag.ms <= late_ms:
-        by = f"by {lag.ms:+.0f}" if against == "action" else "until they agree"
-        message += f" Stamp frames as they are exposed (time_ns=), or change delays_ms {by}."
-    elif not within:
-        message += (
-            " That is too coarse to be sure. Give more events, out of step with the frames, or "
-            "raise the budget."
-        )
+    within = worst_ms <= limit_ms
+    if not within:
+        message += _remedy(against, lag, early_ms + late_ms, moves=late == "latency_ms")
+        message += f" To accept it as it is, set the contract's budgets.{budget} to "
+        message += f"{math.ceil(1.1 * worst_ms)}."  # The next measurement will differ a little.
     yield Check(name="offset", subject=camera, status="pass" if within else "fail", message=message)
     yield Offset(
         camera=camera,
@@ -92,6 +97,25 @@ def _judged(
         limit_ms=limit_ms,
         events=lag.events,
     )
+
+
+def _remedy(against: str, lag: _Lag, room_ms: float, *, moves: bool) -> str:
+    """What to do about an offset that is not within budget. A delay is advised only if proven."""
+    proven, said = abs(lag.ms) > lag.resolution_ms, ""
+    if proven and moves and lag.ms > 0:
+        said = " That includes the motors' delay; a lamp times the camera alone."
+    elif proven:
+        by = f"by {lag.ms:+.0f}" if against == "action" else "until they agree"
+        said = f" Stamp frames as they are exposed (time_ns=), or change delays_ms {by}."
+    if not proven or 2 * lag.resolution_ms > room_ms:
+        said += " It is also" if proven else " It may be fine, but is"
+        said += " measured too coarsely to pass: " + (
+            f"the stamps jitter by {lag.jitter_ms:.0f} ms. Give the camera's own (time_ns=)."
+            if 2 * lag.jitter_ms > lag.resolution_ms
+            else "it takes more events, out of step with the frames. Give a lamp to "
+            "probe.flash_with(), or run for longer."
+        )
+    return said
 
 
 def _cues(episode: Episode) -> tuple[Floats, bool]:
@@ -133,8 +157,9 @@ def _lag(episode: Episode, camera: Camera, cues_s: Floats, *, flash: bool) -> _L
         1e3 * (seconds[seen] - cues_s).min(),
     )
     # Brackets that do not overlap show that the offset itself varies, by at least their distance.
-    resolution_ms = abs(most_ms - least_ms) / 2 + max(_FINEST_MS, _jitter_ms(seconds))
-    return _Lag(float(least_ms + most_ms) / 2, float(resolution_ms), len(seen))
+    jitter_ms = _jitter_ms(seconds)
+    resolution_ms = abs(most_ms - least_ms) / 2 + max(_FINEST_MS, jitter_ms)
+    return _Lag(float(least_ms + most_ms) / 2, float(resolution_ms), len(seen), jitter_ms)
 
 
 def _jitter_ms(seconds: Floats) -> float:

@@ -1,5 +1,7 @@
 """A preflight in progress, and the pattern of flashes that it asks for."""
 
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -14,6 +16,7 @@ from recoup.model.vocabulary import Role
 _GOLDEN = 0.6180339887
 _LEAD_S = 0.5
 _SHORTEST_FLASH_S = 0.12
+_LAMP_TICK_S = 0.001
 
 
 class Probe(Take):
@@ -34,13 +37,15 @@ class Probe(Take):
         self._seconds, self._judge = seconds, judge
         self._flashes, self._next_s, self._dark_s = 0, _LEAD_S, 0.0
         self._report: PreflightReport | None = None
+        self._lamp: threading.Thread | None = None
+        self._lamp_error: Exception | None = None
         self.closed = False
         super().__init__(path, opening, setup)
 
     @property
     def running(self) -> bool:
         """True until its time is up."""
-        return super().running and self.elapsed_s < self._seconds
+        return super().running and self.elapsed_s < self._seconds and not self._lamp_error
 
     @property
     def report(self) -> PreflightReport:
@@ -63,6 +68,18 @@ class Probe(Take):
             )
         return now_s < self._dark_s
 
+    def flash_with(self, switch: Callable[[bool], object]) -> None:
+        """Work a lamp until the end, by calling `switch(on)` from a thread of the probe's own.
+
+        Flashes then fall between the loop's steps, which places frames far closer than `flash`.
+        """
+        if self._lamp:
+            raise UsageError(
+                "The probe has a lamp already.", "Call flash_with once, not each step."
+            )
+        self._lamp = threading.Thread(target=self._work, args=(switch,), daemon=True)
+        self._lamp.start()
+
     def cue(self, kind: Literal["flash", "move"] = "flash") -> None:
         """Say that you have just commanded an event of your own."""
         self.event("cue", kind)
@@ -73,8 +90,25 @@ class Probe(Take):
             return
         self.closed, whole = True, False
         try:
+            self.stop()
+            if self._lamp:
+                self._lamp.join()
             self._span_ns()
             self._seal((), {})
+            if self._lamp_error:
+                raise self._lamp_error
             whole = error is None
         finally:
             self._report = self._judge(whole)
+
+    def _work(self, switch: Callable[[bool], object]) -> None:
+        try:
+            switch(lit := False)
+            while self.running:
+                if self.flash() != lit:
+                    switch(lit := not lit)
+                time.sleep(_LAMP_TICK_S)
+            if lit:
+                switch(False)
+        except Exception as error:
+            self._lamp_error = error

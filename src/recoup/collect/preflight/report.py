@@ -1,5 +1,6 @@
 """What a preflight found, and its place in the ledger."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
@@ -44,13 +45,17 @@ class Offset(_Value):
 
 
 class PreflightReport(_Value):
-    """`recording` is the hash under which the store keeps the streams that were judged."""
+    """`recording` is the hash under which the store keeps the streams that were judged.
+
+    `delays_ms` are those that the recorder took off their times, or None for another's recording.
+    """
 
     rig: str = "rig"
     time: str
     checks: tuple[Check, ...]
     offsets: tuple[Offset, ...] = ()
     recording: str | None = None
+    delays_ms: dict[str, float] | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -71,6 +76,20 @@ class PreflightReport(_Value):
     def sync_residual_ms(self) -> float | None:
         """The largest of the measured offsets."""
         return max((abs(offset.offset_ms) for offset in self.offsets), default=None)
+
+    def refusal(self, delays_ms: Mapping[str, float]) -> str:
+        """What keeps a recorder with these delays from collecting, with the remedy, if anything."""
+        if not self.passed:
+            return (
+                f"Rig '{self.rig}' failed its preflight. {self.problems[0]} Then run the preflight "
+                "again."
+            )
+        if self.delays_ms not in (None, delays_ms):
+            return (
+                f"Rig '{self.rig}' passed its preflight with delays_ms={self.delays_ms}, and this "
+                f"recorder has {dict(delays_ms)}. Give it the same, or run the preflight again."
+            )
+        return ""
 
     def as_json(self) -> dict[str, Any]:
         """Plain data."""

@@ -9,7 +9,7 @@ from recoup.collect.campaign.campaign import Campaign
 from recoup.collect.campaign.obstacles import Obstacle
 from recoup.collect.console import Console
 from recoup.collect.preflight.checks import preflight
-from recoup.collect.preflight.report import PreflightReport, latest_preflight
+from recoup.collect.preflight.report import KIND, PreflightReport, latest_preflight
 from recoup.model.contract import Contract
 from recoup.model.errors import UsageError
 from recoup.runtime.files import PathLike
@@ -70,9 +70,11 @@ def rig_standing(
             ).keep(opened, under)
             fresh = True
         if (report := latest_preflight(opened, rig)) is None:
+            others = ", ".join(dict.fromkeys(event.subject for event in opened.events(KIND)))
             raise UsageError(
                 f"The rig '{rig}' has had no preflight, and no recorder is serving it.",
-                "Call recorder.preflight() on the robot, or give a recording with --from.",
+                "Call recorder.preflight() on the robot, or give a recording with --from."
+                + (others and f" --rig names another: {others}."),
             )
         return Standing(report, fresh, tuple(under.obstacles(rig)) if under else ())
 

@@ -57,7 +57,8 @@ class Calibration(Gate):
 
     def inspect(self, subject: Subject) -> Iterator[Note]:
         metadata, budgets = subject.episode.metadata, subject.setting.contract.budgets
-        age_h, drift_mm = _age_h(metadata), _number(metadata.get("calibration_drift_mm"))
+        age_h = calibration_age_h(metadata)
+        drift_mm = _number(metadata.get("calibration_drift_mm"))
         if age_h is None and drift_mm is None:
             reason = "No calibration was recorded."
             if any(key.startswith("calibrat") for key in metadata):
@@ -89,7 +90,8 @@ def _marker(severity: Severity, message: str) -> Finding:
     return Finding(code="time.marker", severity=severity, message=message)
 
 
-def _age_h(metadata: Mapping[str, JsonValue]) -> float | None:
+def calibration_age_h(metadata: Mapping[str, JsonValue]) -> float | None:
+    """How old the calibration was at the time of recording, if the metadata says."""
     calibrated, recorded = (_unix_s(metadata.get(k)) for k in ("calibrated_at", "recorded_at"))
     if calibrated is None or recorded is None:
         return _number(metadata.get("calibration_age_h"))

@@ -204,7 +204,7 @@ def _fades_out(hold: Hold, footage: Footage, expected: Floats) -> bool:
 
 def is_exact(noise: Floats) -> bool:
     """Whether most of these frames are copies, without even a sensor's noise."""
-    return bool(np.mean(noise < _EXACT) > 0.4)
+    return bool(np.count_nonzero(noise < _EXACT) > 0.4 * noise.size)
 
 
 def _positive_fit(causes: Floats, effect: Floats) -> Floats:
