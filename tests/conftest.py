@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -18,8 +19,26 @@ def _private_cache_and_no_network(tmp_path_factory):
         patch.setenv("RECOUP_DEBUG", "1")
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("COLUMNS", "100")
-        patch.delenv("RECOUP_STORE", raising=False)
+        patch.setenv("RECOUP_STATE", str(tmp_path_factory.mktemp("state")))
+        for name in [n for n in os.environ if n.startswith(("AWS_", "PG", "RECOUP_STORE"))]:
+            patch.delenv(name)
+        for name, value in servers.NO_OTHER_SERVERS.items():
+            patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server of the tests' own. `.database()` makes a database and gives its URL."""
+    with servers.Postgres.started() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """An S3-compatible server of the tests' own. `.place()` gives an unused `s3://` address."""
+    with servers.SeaweedFS.started() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

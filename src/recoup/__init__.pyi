@@ -20,6 +20,8 @@ from .curate.diagnosis.diagnose import diagnose as diagnose
 from .curate.ingest import IngestReport as IngestReport
 from .curate.ingest import ingest as ingest
 from .curate.onset.suggest import suggest_onsets as suggest_onsets
+from .curate.pooling.merge import merge as merge
+from .curate.pooling.pack import pack as pack
 from .curate.reclaim import reclaim as reclaim
 from .curate.regate import regate as regate
 from .curate.release.build import build_release as build_release

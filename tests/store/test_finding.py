@@ -12,6 +12,8 @@ from recoup.curate.ingest import ingest
 from recoup.model.errors import StoreError
 from recoup.store.filter import Filter
 
+pytestmark = pytest.mark.both_databases
+
 
 def ls(store, options):
     return recoup("ls", *shlex.split(options), "--store", store.path)

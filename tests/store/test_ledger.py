@@ -1,5 +1,6 @@
 """The ledger: append-only, versioned, and the source of all state."""
 
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,12 +17,21 @@ from recoup.store.filter import Filter
 from recoup.store.store import Store
 from recoup.store.verify import verify
 
+pytestmark = pytest.mark.both_databases
+
 
 def sql(store, script):
+    if "://" in store.address:
+        import psycopg
+
+        with psycopg.connect(store.address, autocommit=True) as connection:
+            connection.execute(re.sub(r"DROP TRIGGER \w+", r"\g<0> ON events", script))
+        return
     with closing(sqlite3.connect(store.path / "ledger.sqlite")) as connection:
         connection.executescript(script)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     "statement",
     [
@@ -74,7 +84,7 @@ def test_the_state_is_rebuilt_from_the_events(store):
         transaction.pin("release:r1", [0])
         transaction.split(3, [(0, 1), (1, 3)], author="ana")
     before = store.records(), store.table(), store.pins(), store.files(1)
-    sql(store, "UPDATE attempts SET negative = 1; DELETE FROM facets; DELETE FROM pins")
+    sql(store, "UPDATE attempts SET negative = true; DELETE FROM facets; DELETE FROM pins")
     assert {problem.remedy for problem in verify(store).problems} == {"Run `recoup rebuild`."}
     sql(store, ";".join(f"DELETE FROM {table.name}" for table in schema.STATE))
     assert recoup("rebuild", "--store", store.path, "--json").json == {"attempts": 6}
@@ -120,11 +130,13 @@ def test_a_snapshot_stays_at_its_position(store):
     assert (store.count(), store.count(Filter(negative=True))) == (5, 2)
 
 
+@pytest.mark.sqlite_only
 def test_the_migrations_give_the_schema_that_the_code_expects(store):
     with store.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
+@pytest.mark.sqlite_only
 def test_a_newer_store_is_refused_and_left_alone(store):
     store.close()
     sql(store, "UPDATE alembic_version SET version_num = '0099'")

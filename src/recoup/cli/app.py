@@ -21,6 +21,7 @@ _COMMAND_MODULES = (
     "review",
     "retention",
     "release",
+    "pooling",
     "campaign",
     "simulate",
     "train",

@@ -192,13 +192,13 @@ def simulate(
 def _opened(store: str | None, name: str | None) -> Iterator["Campaign"]:
     from recoup.collect.campaign.campaign import Campaign
     from recoup.model.errors import CampaignError
-    from recoup.runtime.files import LEDGER_NAME
-    from recoup.store.store import Store, locate
+    from recoup.store.address import Address
+    from recoup.store.store import Store, store_exists
 
-    if not ((folder := locate(store)) / LEDGER_NAME).exists():
+    if not store_exists(store):
         raise CampaignError(
-            f"There is no store at {folder}.",
+            f"There is no store at {Address.parse(store)}.",
             "Run `recoup campaign plan FILE`, or name one with --store or RECOUP_STORE.",
         )
-    with Store.open(folder) as opened:
+    with Store.open(store) as opened:
         yield Campaign.open(opened, name)

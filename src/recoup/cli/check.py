@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 DatasetArgument = Annotated[
     str,
-    typer.Argument(metavar="PATH", help="A dataset's folder or file, or a Hugging Face id."),
+    typer.Argument(metavar="PATH", help="A folder or file, s3://... or a Hugging Face id."),
 ]
 VerboseOption = Annotated[
     bool, typer.Option("--verbose", "-v", help="List every finding, reason and assumption.")

@@ -24,7 +24,11 @@ class FailOn(StrEnum):
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", metavar="DIR", help="The store. Default: RECOUP_STORE, else .recoup/."),
+    typer.Option(
+        "--store",
+        metavar="STORE",
+        help="A folder or a PostgreSQL URL. Default: RECOUP_STORE, else .recoup/.",
+    ),
 ]
 ContractOption = Annotated[
     Path | None, typer.Option("--contract", metavar="FILE", help="A task contract (TOML).")

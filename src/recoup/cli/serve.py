@@ -62,9 +62,9 @@ def serve(
             page = f"/review?{query_of(where)}"
         link = serving.link(page)
         if as_json:
-            options.print_json({"url": link, "token": serving.token, "store": str(opened.path)})
+            options.print_json({"url": link, "token": serving.token, "store": opened.address})
         else:
-            typer.echo(f"Serving {printable(opened.path)}\nOpen {link}\nCtrl-C stops it.")
+            typer.echo(f"Serving {printable(opened.address)}\nOpen {link}\nCtrl-C stops it.")
         sys.stdout.flush()
         if browser:
             webbrowser.open(link)

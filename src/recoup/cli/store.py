@@ -26,14 +26,34 @@ _ROWS_ON_SCREEN = 200
 
 def register(app: typer.Typer) -> None:
     """Add the commands."""
-    for command in (ingest, ls, show, verify, rebuild, extract):
+    for command in (init, ingest, ls, show, verify, rebuild, extract):
         app.command()(command)
+
+
+def init(
+    files: Annotated[
+        str | None,
+        typer.Option(metavar="PLACE", help="Keep the raw files in this folder, or at s3://..."),
+    ] = None,
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Make a store. Only one in PostgreSQL, or with its files elsewhere, needs this."""
+    from recoup.report.text import printable
+    from recoup.store.store import Store
+
+    with Store.open(store, create=True, files=files) as opened:
+        where, kept = opened.address, opened.vault.root
+    if as_json:
+        options.print_json({"store": where, "files": kept})
+    else:
+        typer.echo(f"The store {printable(where)} is ready. Its files go to {printable(kept)}.")
 
 
 def ingest(
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="PATH...", help="Datasets' folders or files, or Hugging Face ids."),
+        typer.Argument(metavar="PATH...", help="Folders or files, s3://... or Hugging Face ids."),
     ],
     contract: options.ContractOption = None,
     report: options.ReportOption = None,

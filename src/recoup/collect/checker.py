@@ -18,6 +18,8 @@ class Checker:
 
     def __init__(self, spool: Spool) -> None:
         self._command = [sys.executable, "-P", "-m", __name__, str(spool.store.path), spool.run]
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._environment = threads | spool.store.environment
         self._process: subprocess.Popen[bytes] | None = None
         self._unanswered = 0
 
@@ -30,7 +32,7 @@ class Checker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | self._environment,
                 start_new_session=True,  # Ctrl-C is for the recorder.
             )
             assert self._process.stdin is not None

@@ -121,7 +121,7 @@ class Recorder(Closing):
             log.warning("Attempt %s was cut off by a crash; what had been written is kept.", id)
 
     def __repr__(self) -> str:
-        return f"Recorder({str(self.store.path)!r}, rig={self.rig!r})"
+        return f"Recorder({self.store.address!r}, rig={self.rig!r})"
 
     @property
     def contract(self) -> Contract:
@@ -387,7 +387,7 @@ class Recorder(Closing):
 
     def _reopened(self) -> AbstractContextManager[Store]:
         """The store, for an attempt that may have outlived its recorder."""
-        return nullcontext(self.store) if self._held else Store.open(self.store.path)
+        return nullcontext(self.store) if self._held else self.store  # which connects again
 
 
 def _plain(metadata: Mapping[str, Any]) -> dict[str, JsonValue]:

@@ -145,6 +145,7 @@ def _datasets(store: Catalogue, group: Sequence[_Kept], contract: Contract) -> l
         histories = store.histories(kept.id for kept in batch)
         for kept in batch:
             assert isinstance(kept.entry.load, Attempt)
+            kept.entry.load.recording.view.fetch()  # a failed download must not become a finding
             given = {"contract": contract, "metadata": histories[kept.id].metadata}
             load = dataclasses.replace(kept.entry.load.recording, **given)  # type: ignore[arg-type]
             source = kept.entry.source

@@ -2,20 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from recoup.formats.base import Dataset, Reader, Scope, skipped
+from recoup.formats.base import Dataset, Entry, Reader, Scope, skipped
 from recoup.formats.naming import natural_order as natural_order
 from recoup.formats.search import search
 from recoup.model.contract import Contract
+from recoup.model.episode import Episode, Source
 from recoup.model.errors import ContractError, RecoupError, SourceError, suggest
 from recoup.model.finding import Finding
 from recoup.model.limits import MAX_EPISODES, within_limit
 from recoup.model.vocabulary import Severity
+from recoup.runtime import mirror, s3
 from recoup.runtime.files import PathLike
 
 ENTRY_POINT_GROUP = "recoup.readers"
@@ -60,12 +62,12 @@ def readers() -> tuple[Reader, ...]:
 def open_datasets(
     path: PathLike, contract: Contract | None = None, *, also: Sequence[Path] = ()
 ) -> list[Dataset]:
-    """The datasets at `path`: a file, a folder (of mixed formats too) or a Hugging Face id.
+    """The datasets at `path`: a file, a folder (of mixed formats too), `s3://...` or a Hub id.
 
     `also` lists folders that symbolic links in the dataset may lead into.
     """
     contract = contract or Contract()
-    start = _locate(path)
+    start = locate(path)
     if start.is_file():
         also = (*also, start.resolve())
     scope = Scope(start if start.is_dir() else start.parent, contract, tuple(also))
@@ -84,9 +86,21 @@ def open_datasets(
     within_limit(total, MAX_EPISODES, f"episodes in {start}", "Work on one part at a time.")
     if not total:
         raise _no_episodes(start, datasets, found.findings)
+    if mirror.url_of(start):
+        datasets = [replace(d, entries=[*map(_in_bucket, d.entries)]) for d in datasets]
     first, *others = (dataset for dataset in datasets if dataset.entries)
     unread = [note for d in datasets if not d.entries for note in _why_empty(d, scope)]
     return [replace(first, findings=(*first.findings, *unread, *found.findings)), *others]
+
+
+def _in_bucket(entry: Entry) -> Entry:
+    """An entry that is read from a download, under the address that it came from."""
+    source = replace(entry.source, path=mirror.url_of(entry.source.path) or entry.source.path)
+    return Entry(source, entry.files, partial(_load_as, source, entry.load))
+
+
+def _load_as(source: Source, load: Callable[[], Episode]) -> Episode:
+    return replace(load(), source=source)
 
 
 def _open_what_opens(reader: Reader, paths: list[Path], scope: Scope) -> Iterator[Dataset]:
@@ -156,8 +170,11 @@ def _refuse_part_of_a_dataset(start: Path, contract: Contract, *, tables: bool) 
                     )
 
 
-def _locate(path: PathLike) -> Path:
+def locate(path: PathLike) -> Path:
+    """Where a dataset's files can be read on this machine, after a download if need be."""
     text = os.fspath(path)
+    if s3.is_url(text):
+        return mirror.fetch(text)
     if not text.strip():
         raise SourceError("The path is empty.", "Give a dataset's folder or file.")
     local = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111

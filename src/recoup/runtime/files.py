@@ -36,6 +36,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A hidden folder to fill, which becomes `path` only if the block ends well."""
+    if path.parts[:1] == ("s3:",):
+        raise UsageError("This command cannot write to a bucket.", "Give a folder.")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{path} already exists and is not empty.", "Choose a new folder.")
     path = path.resolve()

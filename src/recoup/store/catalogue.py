@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from recoup.model.episode import Episode
 from recoup.model.errors import StoreError, UsageError, suggest
 from recoup.model.label import Label
 from recoup.store import ledger, lookup, queries, schema
+from recoup.store.copies import ChangedError, checked
 from recoup.store.database import batches
 from recoup.store.filter import Filter
 from recoup.store.history import History, Kind
@@ -25,7 +26,7 @@ from recoup.store.projection import read_histories, read_once
 from recoup.store.record import Record
 from recoup.store.schema import attempts, events
 from recoup.store.shelves import Shelves
-from recoup.store.vault import Vault, hash_file
+from recoup.store.vault import Vault
 from recoup.store.views import Attempt, Recording, Unavailable
 
 if TYPE_CHECKING:
@@ -225,7 +226,7 @@ class Catalogue:
     def pins(self, attempt: Reference | None = None) -> dict[str, list[str]]:
         """The ids that each holder has pinned today, or only the pins on one attempt."""
         held: dict[str, list[str]] = {}
-        query = sa.select(schema.pins)
+        query = sa.select(schema.pins).order_by(*schema.pins.columns)
         if attempt is not None:
             query = query.filter_by(attempt=self.find(attempt))
         with self.reading() as connection:
@@ -275,8 +276,8 @@ class Catalogue:
         with self.reading() as connection:
             copies = self.vault.copies(connection, [sha256]).get(sha256, [])
         for copy in copies:
-            if copy.path.is_file() and hash_file(copy.path) == sha256:
-                return copy.path.read_bytes()
+            with suppress(ChangedError):
+                return b"".join(checked(copy.chunks(), sha256, copy.where))
         raise StoreError(f"The file {sha256[:12]} is missing or damaged.", "Run `recoup verify`.")
 
     def episode(self, attempt: Reference, dataset: str | None = None) -> Episode:
@@ -300,6 +301,9 @@ class Catalogue:
         with self.reading() as connection:
             shelves = Shelves(connection, self.vault)
             held = read_histories(connection, {r.parent or r.id for r in records})
+            shelves.expect(
+                held[r.parent or r.id].revisions[r.revision] for r in records if r.revision
+            )
             return [
                 _entry(record, held[record.parent or record.id], contract, shelves)
                 for record, contract in zip(records, contracts, strict=True)

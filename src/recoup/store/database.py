@@ -1,17 +1,16 @@
-"""Connections, transactions and schema versions. All that is particular to SQLite is here."""
+"""Transactions and schema versions, and the few statements that differ between databases."""
 
-import os
-import sqlite3
-import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from recoup.model.errors import StoreError
 from recoup.store import schema
@@ -21,30 +20,28 @@ T = TypeVar("T")
 WAIT_S = 600.0
 """How long a writer waits for its turn."""
 
+NOTHING_LOST = "Nothing that was stored is lost."
+
 _GUARDS = {"events_no_update", "events_no_delete", "events_no_replace"}
-_NOTHING_LOST = "Nothing that was stored is lost."
-_NO_SPACE = f"{_NOTHING_LOST} Free some space, then run the command again."
-_RESTORE = "Restore it from a backup; the raw files beside it are unaffected."
-_TROUBLES = {
-    sqlite3.SQLITE_FULL: ("cannot grow: the disk is full", _NO_SPACE),
-    sqlite3.SQLITE_IOERR: ("cannot be written or read: the disk is full or failing", _NO_SPACE),
-    sqlite3.SQLITE_BUSY: ("is held by another writer", "Wait for that to end, then try again."),
-    sqlite3.SQLITE_READONLY: ("is read-only", "Check its permissions."),
-    sqlite3.SQLITE_CANTOPEN: ("cannot be opened", "Check its permissions and the free space."),
-    sqlite3.SQLITE_CORRUPT: ("is damaged", _RESTORE),
-    sqlite3.SQLITE_NOTADB: ("is damaged, or is not a ledger", _RESTORE),
+_TRIGGERS = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
+    "postgresql": "SELECT tgname FROM pg_trigger WHERE tgrelid = 'events'::regclass "
+    "AND tgenabled IN ('O', 'A')",
 }
 
 
 class Database:
     """One ledger. Readers never wait, and writers take turns."""
 
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        self.read_only = not os.access(file.parent, os.W_OK)
-        self._engine = sa.create_engine(
-            "sqlite://", creator=self._connect, poolclass=sa.QueuePool, max_overflow=-1
-        )
+    read_only = False
+
+    def __init__(self, engine: sa.Engine, name: str) -> None:
+        self._engine = engine
+        self.name = name
+
+    def exists(self) -> bool:
+        """Whether anything has been made here."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Close the idle connections."""
@@ -56,18 +53,18 @@ class Database:
         with self._explained(), self._engine.connect() as connection:
             if private:
                 connection.detach()
-            connection.exec_driver_sql("BEGIN")
+            self._begin_reading(connection)
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """The only write transaction. It is on disk when the block ends, or else undone."""
         with self._explained(), self._engine.connect() as connection:
-            self._take_turn(connection)
+            self._begin_writing(connection)
             yield connection
             connection.commit()
 
-    def migrate(self) -> None:
+    def migrate(self, on_creation: Callable[[Connection], None]) -> None:
         """Create or upgrade the schema, or refuse one that is newer than this program."""
         with self.reading() as connection:
             if self._is_current(connection):
@@ -79,68 +76,42 @@ class Database:
                 migrations.upgrade(connection)
                 if setting(connection, "origin") is None:
                     put_setting(connection, "origin", uuid.uuid4().hex)
+                    on_creation(connection)
 
     def _is_current(self, connection: Connection) -> bool:
         tables = sa.inspect(connection).get_table_names()
         if not tables:
             return False
         if "alembic_version" not in tables or "events" not in tables:
-            raise StoreError(f"{self.file} is not a recoup ledger.", "Choose another folder.")
+            raise StoreError(
+                f"{self.name} is not a recoup ledger.", "Choose another folder or database."
+            )
         found = str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")))
         if not found.isdecimal() or int(found) > int(schema.REVISION):
             raise StoreError(
-                f"The store {self.file.parent} was written by a newer recoup (its schema is "
+                f"The ledger {self.name} was written by a newer recoup (its schema is "
                 f"{found}; this one reads up to {schema.REVISION}).",
                 "Upgrade recoup. The store was not changed.",
             )
         return found == schema.REVISION
 
-    def _connect(self) -> sqlite3.Connection:
-        # A write-ahead log needs files beside the ledger, which read-only media cannot take.
-        frozen = self.read_only and not Path(f"{self.file}-wal").exists()
-        address = self.file.as_uri() + ("?immutable=1" if frozen else "")
-        connection = sqlite3.connect(
-            address, uri=True, timeout=1.0, isolation_level=None, check_same_thread=False
-        )
-        try:
-            _patiently(connection, "PRAGMA synchronous = FULL")
-            _patiently(connection, "PRAGMA cache_size = -65536")
-            if not self.read_only:
-                _patiently(connection, "PRAGMA journal_mode = WAL")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+    def _begin_reading(self, connection: Connection) -> None:
+        raise NotImplementedError
 
-    def _take_turn(self, connection: Connection) -> None:
-        connection.begin()
-        driver = connection.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
-        _patiently(driver, "BEGIN IMMEDIATE")
+    def _begin_writing(self, connection: Connection) -> None:
+        raise NotImplementedError
+
+    def _explain(self, error: Exception) -> StoreError | None:
+        raise NotImplementedError
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
-            if code not in _TROUBLES:
+        except Exception as error:
+            if (explained := self._explain(error)) is None:
                 raise
-            what, remedy = _TROUBLES[code]
-            raise StoreError(f"The ledger {self.file} {what}.", remedy) from error
-
-
-def _patiently(connection: sqlite3.Connection, statement: str) -> None:
-    """Run a statement that needs a lock. Waiting here, not in SQLite, lets Ctrl-C through."""
-    deadline = time.monotonic() + WAIT_S
-    while True:
-        try:
-            connection.execute(statement).fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+            raise explained from error
 
 
 def setting(connection: Connection, name: str) -> str | None:
@@ -163,17 +134,29 @@ def batches(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
         yield batch
 
 
+class _Elements(FunctionElement[Any]):
+    """The rows of a JSON array."""
+
+    inherit_cache = True
+
+
+@compiles(_Elements)
+def _elements(element: _Elements, compiler: SQLCompiler, **options: Any) -> str:
+    name = "json_each" if compiler.dialect.name == "sqlite" else "json_array_elements_text"
+    return f"{name}({compiler.process(element.clauses, **options)})"
+
+
 def among(column: sa.ColumnElement[Any], values: Sequence[Any]) -> sa.ColumnElement[bool]:
     """`column IN values`, for more values than a statement may have parameters."""
     if len(values) <= 500:
         return column.in_(values)
-    listed = sa.func.json_each(sa.literal(list(values), sa.JSON)).table_valued("value")
-    return column.in_(sa.select(listed.c.value))
+    listed = _Elements(sa.literal(list(values), sa.JSON)).table_valued("value")
+    return column.in_(sa.select(sa.cast(listed.c.value, column.type)))
 
 
 def copy_table(connection: Connection, table: sa.Table, name: str) -> sa.Table:
-    """An empty temporary table with the columns of `table`."""
-    columns = [sa.Column(c.name, c.type, primary_key=c.primary_key) for c in table.columns]
+    """An empty temporary table with the columns of `table`, indexed by `seq`."""
+    columns = [sa.Column(c.name, c.type, index=c.name == "seq") for c in table.columns]
     copy = sa.Table(name, sa.MetaData(), *columns, prefixes=["TEMPORARY"])
     copy.create(connection)
     return copy
@@ -181,16 +164,22 @@ def copy_table(connection: Connection, table: sa.Table, name: str) -> sa.Table:
 
 def overlay(connection: Connection, table: sa.Table, rows: sa.Table, stale: sa.Table) -> None:
     """On this connection, let `rows` stand in for the rows of `table` whose `seq` is `stale`."""
+    if connection.dialect.name == "sqlite":
+        kept = f"main.{table.name} WHERE seq NOT IN (SELECT seq FROM {stale.name})"
+    else:
+        connection.exec_driver_sql(f"ANALYZE {rows.name}, {stale.name}")
+        kept = f"{table.name} t WHERE NOT EXISTS (SELECT FROM {stale.name} WHERE seq = t.seq)"
     connection.exec_driver_sql(
-        f"CREATE TEMP VIEW {table.name} AS SELECT * FROM main.{table.name} "
-        f"WHERE seq NOT IN (SELECT seq FROM {stale.name}) UNION ALL SELECT * FROM {rows.name}"
+        f"CREATE TEMP VIEW {table.name} AS SELECT * FROM {kept} UNION ALL SELECT * FROM {rows.name}"
     )
 
 
 def damage(connection: Connection) -> list[str]:
-    """What the database's own check finds, and any guard that has been removed."""
-    said = connection.exec_driver_sql("PRAGMA main.integrity_check(10)").scalars().all()
-    triggers = connection.exec_driver_sql("SELECT name FROM sqlite_master WHERE type = 'trigger'")
+    """What SQLite's own check finds, and any guard that has been removed."""
+    said: Sequence[Any] = ()
+    if connection.dialect.name == "sqlite":
+        said = connection.exec_driver_sql("PRAGMA main.integrity_check(10)").scalars().all()
+    triggers = connection.exec_driver_sql(_TRIGGERS[connection.dialect.name])
     missing = sorted(_GUARDS - set(triggers.scalars()))
     return [str(line) for line in said if line != "ok"] + [
         f"the trigger {name}, which guards history, has been removed" for name in missing

@@ -1,15 +1,14 @@
 """The raw files, out of the store again under their own names."""
 
 import re
-import shutil
 from pathlib import Path
 
-from recoup.model.errors import StoreError, UsageError
+from recoup.model.errors import UsageError
 from recoup.runtime.files import PathLike, new_folder
+from recoup.store.copies import write_out
 from recoup.store.database import batches
 from recoup.store.filter import Filter
 from recoup.store.store import Store
-from recoup.store.vault import Copy, hash_file
 from recoup.store.views import inside
 
 Files = dict[str, str]
@@ -39,7 +38,7 @@ def extract(store: Store, folder: PathLike, where: Filter | None = None) -> dict
                 numbered = (f"{name}-{n}" if n > 1 else name for n in range(1, len(written) + 2))
                 written[free := next(each for each in numbered if each not in written)] = files
                 for path, sha256 in files.items():
-                    _copy(copies.get(sha256, []), inside(out / free, path), path)
+                    write_out(copies.get(sha256, []), inside(out / free, path), path)
     return written
 
 
@@ -49,11 +48,3 @@ def _merge(versions: list[Files], files: Files) -> None:
             version.update(files)
             return
     versions.append(files)
-
-
-def _copy(copies: list[Copy], target: Path, name: str) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for copy in copies:
-        if copy.path.is_file() and hash_file(shutil.copyfile(copy.path, target)) == copy.sha256:
-            return
-    raise StoreError(f"The kept file {name} is missing or damaged.", "Run `recoup verify`.")

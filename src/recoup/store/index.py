@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from recoup.store.catalogue import Catalogue
 from recoup.store.database import batches
+from recoup.store.history import Kind
 from recoup.store.projection import storable
-from recoup.store.schema import attempts, marks, places
+from recoup.store.schema import attempts, events, marks, places
 
 
 def by_mark(catalogue: Catalogue, wanted: Iterable[str]) -> dict[str, list[str]]:
@@ -40,6 +41,17 @@ def by_place(
                 for key, id in connection.execute(here.order_by(places.c.position.desc())):
                     found[path, named[key]].append(id)
     return found
+
+
+def ever_removed(catalogue: Catalogue, hashes: Iterable[str]) -> set[str]:
+    """Those of these files that a reclaim has removed at some time, and so may remove again."""
+    removed = sa.select(events.c.subject).where(events.c.kind == Kind.FILE_REMOVED)
+    with catalogue.reading() as connection:
+        return {
+            sha256
+            for batch in batches(hashes)
+            for sha256 in connection.scalars(removed.where(events.c.subject.in_(batch)))
+        }
 
 
 def existing(catalogue: Catalogue, ids: Iterable[str]) -> set[str]:

@@ -4,16 +4,18 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from recoup.model.errors import StoreError
+from recoup.store.database import among
 from recoup.store.schema import events
 
 
@@ -96,6 +98,8 @@ def checksum(previous: str, event: Event) -> str:
 
 
 _COLUMNS = [c for c in events.columns if c.name not in ("once", "checksum")]
+_NAMES = [column.name for column in _COLUMNS]
+_values = attrgetter(*(field.name for field in fields(Event)))
 _LAST = sa.select(events.c.position, events.c.checksum).order_by(events.c.position.desc()).limit(1)
 
 
@@ -103,6 +107,17 @@ def read(connection: Connection, *conditions: sa.ColumnElement[bool]) -> Iterato
     """The events that meet the conditions, in order."""
     query = sa.select(*_COLUMNS).where(*conditions).order_by(events.c.position)
     return (Event(*row) for row in connection.execute(query))
+
+
+def once_only(connection: Connection) -> set[str]:
+    """The ids of the events that may occur only once."""
+    return set(connection.scalars(sa.select(events.c.id).where(events.c.once.is_not(None))))
+
+
+def subjects(connection: Connection, ids: Sequence[str]) -> dict[str, str]:
+    """The subject of each of these events that the ledger has, by id."""
+    query = sa.select(events.c.id, events.c.subject).where(among(events.c.id, ids))
+    return {row.id: row.subject for row in connection.execute(query)}
 
 
 def once_key(kind: str, subject: str) -> str:
@@ -119,11 +134,12 @@ def first_break(connection: Connection) -> int | None:
     """The position of the first event that is missing or not as it was written."""
     previous = ""
     query = sa.select(events.c.checksum, *_COLUMNS).order_by(events.c.position)
-    for expected, (stored, *row) in enumerate(connection.execute(query), start=1):
-        event = Event(*row)
-        if event.position != expected or checksum(previous, event) != stored:
-            return expected
-        previous = stored
+    with connection.execute(query.execution_options(yield_per=2_000)) as rows:
+        for expected, (stored, *row) in enumerate(rows, start=1):
+            event = Event(*row)
+            if event.position != expected or checksum(previous, event) != stored:
+                return expected
+            previous = stored
     return None
 
 
@@ -140,14 +156,7 @@ class Appender:
     def append(
         self, kind: str, subject: str, payload: Mapping[str, Any], version: int, once: bool
     ) -> Event:
-        """Queue one event."""
-        key = once_key(kind, subject) if once else None
-        if key is not None:
-            self.flush()
-            if self._connection.scalar(sa.select(events.c.position).where(events.c.once == key)):
-                raise AlreadyExistsError(
-                    f"The store already has {kind} '{subject}'.", "Choose another name."
-                )
+        """Queue a new event."""
         try:
             text = encode(dict(payload))
         except (TypeError, ValueError) as error:
@@ -155,10 +164,22 @@ class Appender:
                 f"The data of {kind} '{subject}' cannot be stored: {error}.",
                 "Give text, finite numbers, lists and tables.",
             ) from None
-        fields = (self.position + 1, new_id(), self._origin, now(), kind, subject, version, text)
-        event = Event(*fields)
+        return self.adopt(
+            Event(0, new_id(), self._origin, now(), kind, subject, version, text), once
+        )
+
+    def adopt(self, given: Event, once: bool) -> Event:
+        """Queue an event under the next position, and otherwise as it is."""
+        key = once_key(given.kind, given.subject) if once else None
+        if key is not None:
+            self.flush()
+            if self._connection.scalar(sa.select(events.c.position).where(events.c.once == key)):
+                raise AlreadyExistsError(
+                    f"The store already has {given.kind} '{given.subject}'.", "Choose another name."
+                )
+        event = replace(given, position=self.position + 1)
         self.position, self._checksum = event.position, checksum(self._checksum, event)
-        row = {column.name: value for column, value in zip(_COLUMNS, fields, strict=True)}
+        row = dict(zip(_NAMES, _values(event), strict=True))
         self._waiting.append(row | {"once": key, "checksum": self._checksum})
         return event
 

@@ -230,16 +230,21 @@ def _facets(record: Record, words: set[str]) -> dict[tuple[str, str, str], float
     for finding in record.findings:
         found["finding", finding.code, finding.severity.value] = None
     for label in record.labels:
-        found["author", storable(label.author), label.source.value] = None
+        found["author", _name(label.author), label.source.value] = None
     for word in words:
-        found["word", storable(word), ""] = None
+        found["word", _name(word), ""] = None
     for name, number in record.measures.items():
-        found["measure", storable(name), ""] = number
+        found["measure", _name(name), ""] = number
     for key, value in record.metadata.items():
-        found["metadata", storable(key), as_text(value)] = _as_number(value)
+        found["metadata", _name(key), as_text(value)] = _as_number(value)
         for item in value if isinstance(value, list) else ():
-            found["item", storable(key), as_text(item)] = None
+            found["item", _name(key), as_text(item)] = None
     return found
+
+
+def _name(text: str) -> str:
+    """Short enough for any database's index."""
+    return storable(text)[:600]
 
 
 def _as_number(value: object) -> float | None:

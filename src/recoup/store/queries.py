@@ -42,6 +42,7 @@ def selected(where: Filter | None) -> Condition:
 def in_dataset(table: sa.Table, names: Sequence[str]) -> Condition:
     """Rows of a dataset that is given by its name or its path."""
     paths = [os.path.abspath(os.path.expanduser(name)) for name in names]  # noqa: PTH100, PTH111
+    paths += [name.rstrip("/") for name in names if "://" in name]
     return sa.or_(table.c.dataset.in_(map(storable, names)), table.c.path.in_(map(storable, paths)))
 
 
@@ -77,7 +78,8 @@ def grouped(by: Sequence[str], where: Filter | None) -> sa.Select[Any]:
         source = source.outerjoin(facet, (facet.c.seq == attempts.c.seq) & joined)
         keys.append(key)
     count = sa.func.count(attempts.c.seq.distinct()) if "finding" in by else sa.func.count()
-    return sa.select(*keys, count).select_from(source).where(selected(where)).group_by(*keys)
+    query = sa.select(*keys, count).select_from(source).where(selected(where))
+    return query.group_by(*keys).order_by(*(key.nulls_first() for key in keys))
 
 
 def names_of(connection: sa.Connection, kind: str) -> list[str]:

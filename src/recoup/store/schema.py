@@ -81,7 +81,8 @@ records = Table(
     Column("record", Text, nullable=False),
 )
 
-# What an attempt has several of: routes, findings, authors, metadata and measures.
+# What an attempt has several of: routes, findings, authors, metadata and measures. In
+# PostgreSQL, whose index entries are short, neither `text` nor the key is indexed.
 facets = Table(
     "facets",
     metadata,

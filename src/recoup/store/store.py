@@ -1,9 +1,8 @@
-"""A store: one folder with a ledger and the raw files."""
+"""A store: a ledger and the raw files, in one folder or on servers."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -18,15 +17,17 @@ from recoup.model.resolution import Rule
 from recoup.runtime.author import default_author
 from recoup.runtime.files import LEDGER_NAME, PathLike
 from recoup.store import projection
+from recoup.store.address import Address
 from recoup.store.catalogue import Catalogue, Reference
-from recoup.store.database import Database, put_setting, setting
+from recoup.store.database import Database, batches, put_setting, setting
 from recoup.store.filter import Filter
+from recoup.store.ledger import Appender, Event
+from recoup.store.postgres import Postgres
 from recoup.store.record import Record
 from recoup.store.snapshot import Snapshot
+from recoup.store.sqlite import Sqlite
 from recoup.store.transaction import Transaction
 from recoup.store.vault import Vault, sync_folder
-
-DEFAULT_FOLDER = ".recoup"
 
 _HARMLESS = (".gitignore", ".gitkeep", ".DS_Store", "lost+found")
 
@@ -34,41 +35,53 @@ _HARMLESS = (".gitignore", ".gitkeep", ".DS_Store", "lost+found")
 class Store(Catalogue):
     """Every attempt, with all that was ever said about it. Threads and processes may share one."""
 
-    def __init__(self, folder: Path, database: Database) -> None:
+    def __init__(self, address: Address, database: Database) -> None:
         """Use `Store.open`."""
-        super().__init__(Vault(folder))
-        self.path = folder
-        self._database = database
+        self.path = address.folder
+        """Its folder. For a ledger in PostgreSQL, one on this machine that stands for the URL."""
+        self.address = str(address)
+        """Its folder or URL, without any password."""
+        self._password, self._database = address.password, database
         self._writer: int | None = None
-        database.migrate()
         with database.reading() as connection:
             self.origin = str(setting(connection, "origin"))
+            super().__init__(Vault.at(setting(connection, "files") or address.folder))
             stale = setting(connection, "judged_by") != recoup.__version__
         if stale and not database.read_only:
             self._rebuild(only_if_stale=True)
 
     @classmethod
-    def open(cls, path: PathLike | None = None, *, create: bool = False) -> Self:
-        """The store at `path`, else at `RECOUP_STORE`, else in `.recoup/`."""
-        folder = locate(path)
-        if not (folder / LEDGER_NAME).is_file():
-            if not create:
-                raise StoreError(
-                    f"There is no store at {folder}.",
-                    "Make one with `recoup ingest PATH`, or name one with --store or RECOUP_STORE.",
-                )
-            _make_folder(folder)
-        elif (folder / "objects").exists() and not (folder / LEDGER_NAME).stat().st_size:
-            raise StoreError(
-                f"The ledger {folder / LEDGER_NAME} is empty, though the store has files.",
-                "Restore it from a backup.",
-            )
-        database = Database(folder / LEDGER_NAME)
+    def open(
+        cls, path: PathLike | None = None, *, create: bool = False, files: PathLike | None = None
+    ) -> Self:
+        """The store at a folder or PostgreSQL URL, else at `RECOUP_STORE`, else in `.recoup/`.
+
+        A new one keeps its raw files in its folder, or at `files`: another folder, or `s3://...`.
+        """
+        address = Address.parse(path)
+        vault = None if files is None else Vault.at(files)
+        database = _database(address)
         try:
-            return cls(folder, database)
+            if not database.exists():
+                _prepare(address, vault, create=create)
+            database.migrate(lambda connection: _settle(connection, vault))
+            address.make_pointer()
+            store = cls(address, database)
+            if vault not in (None, store.vault):
+                raise StoreError(
+                    f"The store {address} keeps its files at {store.vault.root}.",
+                    "To keep them elsewhere, make a new store and move this one with `recoup "
+                    "pack --whole`.",
+                )
+            return store
         except BaseException:
             database.close()
             raise
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that a child process needs in order to open `path`."""
+        return {"PGPASSWORD": self._password} if self._password else {}
 
     def close(self) -> None:
         """Let go of the ledger. All that was committed is on disk already."""
@@ -81,7 +94,7 @@ class Store(Catalogue):
         self.close()
 
     def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
+        return f"Store({self.address!r})"
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._database.reading()
@@ -153,6 +166,27 @@ class Store(Catalogue):
         with self.transaction() as transaction:
             transaction.declare(modes=modes, reason_codes=reason_codes)
 
+    def replay(
+        self, origin: str, events: Iterable[tuple[Event, bool]], *, dry_run: bool = False
+    ) -> set[str]:
+        """Become the store `origin`, by adding its next events, each with whether it is `once`.
+
+        All are added or none. Returns the ids of the attempts afterwards.
+        """
+        with self._database.writing() as connection:
+            appender = Appender(connection, origin)
+            for batch in batches(events):
+                if any(appender.adopt(e, once).position != e.position for e, once in batch):
+                    raise StoreError("The store was written to meanwhile.", "Use a new one.")
+                appender.flush()
+            put_setting(connection, "origin", origin)
+            projection.rebuild(connection)
+            ids = set(Transaction(connection, self.vault, origin).ids())
+            if dry_run:
+                connection.rollback()
+        self.origin = self.origin if dry_run else origin
+        return ids
+
     def rebuild(self, progress: Callable[[int, int], None] | None = None) -> int:
         """Make the state tables again from the ledger, and return the number of attempts."""
         return self._rebuild(progress=progress)
@@ -170,17 +204,52 @@ class Store(Catalogue):
 
 def locate(path: PathLike | None) -> Path:
     """The folder of the store that `path`, the environment or the default names."""
-    text = os.environ.get("RECOUP_STORE") or DEFAULT_FOLDER if path is None else os.fspath(path)
-    if not text.strip() or "://" in text:
-        what = "a URL" if text.strip() else "empty"
-        raise StoreError(f"The store's path is {what}.", "Give a folder on this machine.")
-    folder = Path(text).expanduser().resolve()
-    return folder.parent if folder.name == LEDGER_NAME and folder.is_file() else folder
+    return Address.parse(path).folder
+
+
+def store_exists(path: PathLike | None) -> bool:
+    """Whether a store has been made there."""
+    with closing(_database(Address.parse(path))) as database:
+        return database.exists()
 
 
 def check_place(path: PathLike | None) -> None:
     """Refuse a path at which there is no store and none may be made."""
-    folder = locate(path)
+    address = Address.parse(path)
+    if address.url is None:
+        _check_folder(address.folder)
+    elif not store_exists(path):
+        raise no_store(address)
+
+
+def no_store(address: Address) -> StoreError:
+    """The error for a place without a store."""
+    remedy = "Make one with `recoup ingest PATH`, or name one with --store or RECOUP_STORE."
+    if address.url:
+        remedy = "Make one with `recoup init --files`, naming a bucket or folder for its raw files."
+    return StoreError(f"There is no store at {address}.", remedy)
+
+
+def _database(address: Address) -> Database:
+    return Postgres(address) if address.url else Sqlite(address.folder / LEDGER_NAME)
+
+
+def _prepare(address: Address, vault: Vault | None, *, create: bool) -> None:
+    if not create or (address.url and vault is None):
+        raise no_store(address)
+    if vault and not vault.is_empty():
+        raise StoreError(f"{vault.root} is not empty.", "Give the store a place of its own.")
+    if not address.url:
+        _make_folder(address.folder)
+
+
+def _settle(connection: Connection, vault: Vault | None) -> None:
+    if vault:
+        vault.claim()
+        put_setting(connection, "files", vault.root)
+
+
+def _check_folder(folder: Path) -> None:
     if folder.is_file():
         raise StoreError(f"{folder} is a file, and a store is a folder.", "Choose another path.")
     present = [each.name for each in folder.iterdir()] if folder.is_dir() else []
@@ -199,7 +268,7 @@ def check_place(path: PathLike | None) -> None:
 
 
 def _make_folder(folder: Path) -> None:
-    check_place(folder)
+    _check_folder(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / ".gitignore").exists():

@@ -76,10 +76,16 @@ class Transaction(Catalogue):
         self, kind: Kind, subject: str, payload: Mapping[str, Any], *, once: bool = False
     ) -> Event:
         """Add one of the store's own events, unchecked. This is for ingest and retention."""
-        event = self._appender.append(kind.value, subject, payload, 1, once)
-        if kind.startswith("attempt."):
-            self._touched[subject] = None
-        elif kind in projection.FILE_AND_PIN_KINDS:
+        return self._projected(self._appender.append(kind.value, subject, payload, 1, once))
+
+    def adopt(self, event: Event, *, once: bool = False) -> Event:
+        """Add an event from another store, unchecked, with its id, origin and time."""
+        return self._projected(self._appender.adopt(event, once))
+
+    def _projected(self, event: Event) -> Event:
+        if event.kind.startswith("attempt."):
+            self._touched[event.subject] = None
+        elif event.kind in projection.FILE_AND_PIN_KINDS:
             self._about_files.append(event)
         return event
 

@@ -11,16 +11,16 @@ from sqlalchemy import Connection
 from recoup.model.errors import StoreError
 from recoup.store import database, ledger, projection, schema
 from recoup.store.catalogue import Catalogue
+from recoup.store.copies import Copy
 from recoup.store.history import Kind
 from recoup.store.store import Store
 from recoup.store.usage import Usage, read_usage
-from recoup.store.vault import Copy, hash_file
 
 Progress = Callable[[int, int], None]
 
 _HASHING_THREADS = 4
 _REBUILD = "Run `recoup rebuild`."
-_RESTORE = "Restore ledger.sqlite from a backup."
+_RESTORE = "Restore the ledger from a backup."
 
 
 class Problem(BaseModel):
@@ -113,6 +113,8 @@ def _ledger_problems(connection: Connection) -> Iterator[Problem]:
         if last > (head := ledger.head(connection)):
             said.append(f"it ends at event {head}, but once reached event {last}")
     except sa.exc.DatabaseError as error:
+        if connection.dialect.name != "sqlite":  # a server's errors are not signs of damage
+            raise
         said = [str(error.orig)]
     for line in said:
         yield Problem(kind="ledger", message=f"The ledger is damaged: {line}.", remedy=_RESTORE)
@@ -176,7 +178,7 @@ def _fault(copies: Sequence[Copy]) -> Fault | None:
     first: Fault = ("missing", None)
     for copy in [c for c in copies if not c.in_place] or copies:
         try:
-            if hash_file(copy.path) == copy.sha256:
+            if copy.is_sound():
                 return None
             fault: Fault = ("changed" if copy.in_place else "damaged", copy)
         except OSError as error:
@@ -200,18 +202,18 @@ def _file_problems(
         name = names.get(sha256, sha256[:12])
         if copy and copy.in_place:
             what = "is missing" if kind == "missing" else "has changed since it was ingested"
-            message = f"{copy.path} {what}."
+            message = f"{copy.where} {what}."
             remedy = "Put it back, or ingest the dataset again from where it is now."
         else:
             message = f"The store's copy of {name} is {kind}."
             remedy = "Ingest an intact copy of the dataset again."
-            remedy = f"Delete {copy.path}. {remedy}" if copy and kind == "damaged" else remedy
+            remedy = f"Delete {copy.where}. {remedy}" if copy and kind == "damaged" else remedy
         yield Problem(
             kind=kind,
             message=message,
             remedy=remedy,
             name=name,
-            path=copy and str(copy.path),
+            path=copy and str(copy.where),
             sha256=sha256,
             attempts=tuple(users.get(sha256, ())),
         )

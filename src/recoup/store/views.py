@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import JsonValue
 
 from recoup.checking.loading import load_episode
@@ -19,23 +20,38 @@ from recoup.model.episode import Episode, Source
 from recoup.model.errors import SourceError, StoreError
 from recoup.model.label import Label
 from recoup.runtime.cache import cache_folder
+from recoup.store.copies import Copy, RemoteCopy, download
 from recoup.store.ledger import digest
 from recoup.store.parts import Span, part_episode
 
 
 @dataclass(frozen=True)
 class View:
-    """A folder that looks like the dataset did. Its links lead into the folders `also`."""
+    """A folder that looks like the dataset did. Its links lead into the folders `also`.
+
+    If some files are in a bucket, all are `pending`, and the folder is made where it is read.
+    """
 
     folder: Path
     also: tuple[Path, ...]
+    pending: Mapping[str, Copy] = dataclasses.field(default_factory=dict, compare=False)
+
+    def fetch(self) -> None:
+        """Download the files that this machine lacks."""
+        if self.pending:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder.with_suffix(".lock")):
+                download([c for c in self.pending.values() if isinstance(c, RemoteCopy)])
+                _link({path: copy.path for path, copy in self.pending.items()}, self.folder)
 
     def datasets(self, contract: Contract) -> list[Dataset]:
         """The datasets in it. Each process opens a view once, however many episodes it reads."""
+        self.fetch()
         return _opened(self, contract.model_dump_json())[0]
 
     def entry(self, key: str, contract: Contract) -> Entry:
         """The episode with this key."""
+        self.fetch()
         try:
             return _opened(self, contract.model_dump_json())[1][key]
         except KeyError:
@@ -51,19 +67,15 @@ def _opened(view: View, contract: str) -> tuple[list[Dataset], dict[str, Entry]]
     return datasets, {entry.source.key: entry for each in datasets for entry in each.entries}
 
 
-def make_view(targets: Mapping[str, Path], objects: Path) -> View:
-    """A view with a link to each target, under the user's cache folder."""
+def make_view(copies: Mapping[str, Copy], objects: Path) -> View:
+    """A view with a link to each copy, under the user's cache folder."""
+    targets = {path: copy.path for path, copy in copies.items()}
     name = digest({path: str(target) for path, target in targets.items()})
     folder = cache_folder().absolute() / "views" / name
-    if not all(os.path.lexists(folder / path) for path in targets):
-        try:
-            _link_all(targets, folder)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot make links to the kept files in {folder.parent}: {error.strerror}.",
-                "Set RECOUP_CACHE to a folder that can be written.",
-            ) from error
     outside = {t.resolve().parent for t in targets.values() if not t.is_relative_to(objects)}
+    if any(isinstance(copy, RemoteCopy) for copy in copies.values()):
+        return View(folder, (objects, *sorted(outside)), copies)
+    _link(targets, folder)
     return View(folder, (objects, *sorted(outside)))
 
 
@@ -72,6 +84,17 @@ def inside(folder: Path, path: str) -> Path:
     if (written := Path(path)).anchor or ".." in written.parts:
         raise StoreError(f"The ledger has the path '{path}'.", "Run `recoup verify`.")
     return folder / path
+
+
+def _link(targets: Mapping[str, Path], folder: Path) -> None:
+    if not all(os.path.lexists(folder / path) for path in targets):
+        try:
+            _link_all(targets, folder)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot make links to the kept files in {folder.parent}: {error.strerror}.",
+                "Set RECOUP_CACHE to a folder that can be written.",
+            ) from error
 
 
 def _link_all(targets: Mapping[str, Path], folder: Path) -> None:

@@ -45,7 +45,7 @@ def _session(site: TheSite) -> JSONResponse:
     store = site.store
     return reply(
         version=recoup.__version__,
-        store=str(store.path),
+        store=store.address,
         origin=store.origin,
         author=site.author,
         causes=list(Cause),

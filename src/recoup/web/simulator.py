@@ -1,6 +1,7 @@
 """The simulated rig, run in a process of its own so that anyone can try the console."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -58,7 +59,10 @@ class Simulator:
                 command.append(f"--campaign={PRACTICE.name}")
             self.error = None
             self._process = subprocess.Popen(
-                command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+                command,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=os.environ | self._store.environment,
             )
             threading.Thread(target=self._watch, args=[self._process], daemon=True).start()
 

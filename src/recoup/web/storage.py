@@ -42,7 +42,9 @@ class Storage:
             if self._job or (self._known and self._known.position == self._store.position):
                 return self._known
             if self._store.ids(Filter(), limit=1, offset=MEASURED_AT_ONCE):
-                self._worker = self._worker or ProcessPoolExecutor(1, timeout=5)
+                self._worker = self._worker or ProcessPoolExecutor(
+                    1, timeout=5, env=self._store.environment
+                )
                 self._job = self._worker.submit(_measure_at, self._store.path)
             else:
                 self._known = _measure(self._store)

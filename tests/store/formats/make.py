@@ -1,16 +1,19 @@
-"""Writes `v<N>.zip`, a store of today's format with every kind of event in it.
+"""Writes `v<N>.zip`, a store of today's format with every kind of event, and a bundle of it.
 
 Run it once for each new format version: `PYTHONPATH=tests python tests/store/formats/make.py DIR`,
 with an empty DIR whose path may be published. A released archive is never written again.
 """
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
+from support.campaigns import attempt, authorise, plan
 from support.store import fill_store, label
 
 import recoup
+from recoup.curate.pooling.bundle import BUNDLE_SCHEMA
 from recoup.model.label import Interval
 from recoup.store import schema
 
@@ -19,6 +22,7 @@ CONTRACT = 'name = "bins"\nversion = 2\n[labels]\nmodes = ["spill"]'
 
 def make(folder):
     recoup.__version__ = "0"  # so that whichever version opens it must judge it afresh
+    os.environ["RECOUP_AUTHOR"] = "ana"
     attempts = ["success", {"outcome": "failure", "broken": True}, None, "failure"]
     store = fill_store(folder, attempts, version="v2.1", frames=30, size=32, cameras=("top",))
     recoup.regate(store, contract=recoup.Contract.parse(CONTRACT))
@@ -39,6 +43,14 @@ def make(folder):
         change.unpin("suite:old")
         change.pin("suite:new", [0])
         change.append("example.noted", "first", {"sha256": change.keep(b"a document")}, once=True)
+    recoup.build_release({"select": {"outcome": ["success"]}}, name="r1", store=store)
+    recoup.plan_campaign(plan(quota=1), store=store, author="ana")
+    authorise(campaign := recoup.Campaign.open(store))
+    attempt(campaign)
+    recoup.pack(store, folder / "bundle", pseudonyms=True)
+    shutil.make_archive(
+        Path(__file__).with_name(f"bundle-v{BUNDLE_SCHEMA}"), "zip", folder / "bundle"
+    )
     store.close()
     shutil.make_archive(Path(__file__).with_name(f"v{int(schema.REVISION)}"), "zip", store.path)
 

@@ -61,7 +61,7 @@ class Campaign:
         """The campaign of this name, or else the store's only one."""
         if not (names := cls.names(store)):
             raise CampaignError(
-                f"The store {store.path} has no campaign.", "Run `recoup campaign plan FILE`."
+                f"The store {store.address} has no campaign.", "Run `recoup campaign plan FILE`."
             )
         if name is None and len(names) > 1:
             raise CampaignError("The store has several campaigns.", suggest("", names))

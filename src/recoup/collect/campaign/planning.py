@@ -7,9 +7,9 @@ from recoup.collect.campaign.state import Kind, State, campaign_names
 from recoup.collect.campaign.version import Version
 from recoup.model.errors import CampaignError
 from recoup.runtime.author import default_author
-from recoup.runtime.files import LEDGER_NAME, PathLike
+from recoup.runtime.files import PathLike
 from recoup.store.catalogue import Catalogue
-from recoup.store.store import Store, locate
+from recoup.store.store import Store, store_exists
 
 
 def plan_campaign(
@@ -27,7 +27,7 @@ def plan_campaign(
     plan, author = load_plan(plan), author or default_author()
     if isinstance(store, Store):
         return _freeze(store, plan, amend.strip(), author, dry_run)
-    if dry_run and not (locate(store) / LEDGER_NAME).exists():
+    if dry_run and not store_exists(store):
         return Version.first(plan, author)
     make_cells(plan)  # so that a plan that is refused leaves no store behind
     with Store.open(store, create=True) as opened:

@@ -1,7 +1,6 @@
 """One transaction's worth of an ingest: first what is new in it, then the events that say so."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from recoup.curate.ingest.files import Keeper
 from recoup.curate.ingest.labels import new_labels, without_echoes
 from recoup.curate.ingest.report import SetAside, Tally
 from recoup.curate.ingest.revisions import stored_twin, why_not_better
-from recoup.curate.ingest.sources import Arrival
+from recoup.curate.ingest.sources import Arrival, still_exists
 from recoup.model.label import Label
 from recoup.store import index, ledger
 from recoup.store.catalogue import Catalogue
@@ -217,7 +216,7 @@ def _at_home(history: History, arrival: Arrival) -> bool:
     """Whether this is the attempt's own dataset, where it was or moved. Its export is not."""
     if history.gating and _is_export(arrival.result) and not _is_export(history.gating.result):
         return False
-    return history.home in (None, arrival.place[0]) or not os.path.exists(history.home or "")  # noqa: PTH110
+    return history.home in (None, arrival.place[0]) or not still_exists(history.home or "")
 
 
 def _is_export(result: EpisodeResult) -> bool:

@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from recoup.curate.ingest.sources import SourceFiles
+from recoup.runtime.mirror import url_of
+from recoup.store import index
 from recoup.store.catalogue import Catalogue
+from recoup.store.copies import Copy
 from recoup.store.history import Kind
 from recoup.store.transaction import Transaction
-from recoup.store.vault import Copy, Vault
+from recoup.store.vault import Vault
 
 SMALL_BYTES = 16 * 2**20
 """Metadata files up to this size are copied even in place: each new episode rewrites them."""
@@ -21,6 +24,7 @@ class Keeper:
     def __init__(self, vault: Vault, sources: SourceFiles, *, in_place: bool) -> None:
         self._vault, self._sources, self._in_place = vault, sources, in_place
         self._metadata: set[str] = set()
+        self._held: set[str] = set()
         self.copied: dict[str, int] = {}
         self.left: dict[str, int] = {}
 
@@ -53,19 +57,22 @@ class Keeper:
     def enter(self, transaction: Transaction, hashes: Collection[str]) -> None:
         """Enter files in the ledger. Under the lock, no reclaim can have taken them meanwhile."""
         copies, own = self.copies(transaction, hashes), []
+        self._held -= index.ever_removed(transaction, hashes)
         for sha256 in sorted(h for h in hashes if h in self._sources.paths):
             known, source = copies.get(sha256, []), self._sources.stat(sha256)
-            entry = {"size": source.st_size, "location": None, "modified_ns": source.st_mtime_ns}
             if self._is_to_copy(sha256, known):
                 self._copy(sha256, known)
                 own += [sha256] if sha256 in self.copied else []
                 if all(copy.in_place for copy in known):
-                    entry["modified_ns"] = self._vault.path(sha256).stat().st_mtime_ns
+                    entry = self._vault.entry(sha256, source.st_size)
                     transaction.note(Kind.FILE_KEPT, sha256, entry)
                     own.append(sha256)
             elif not any(copy.seems_intact() for copy in known):
-                location = str(self._sources.paths[sha256].absolute())
-                transaction.note(Kind.FILE_KEPT, sha256, entry | {"location": location})
+                path = self._sources.paths[sha256].absolute()
+                entry = {"size": source.st_size, "location": url_of(path) or str(path)}
+                transaction.note(
+                    Kind.FILE_KEPT, sha256, entry | {"modified_ns": source.st_mtime_ns}
+                )
                 self.left[sha256] = source.st_size
         self._vault.flush(own)
 
@@ -74,11 +81,12 @@ class Keeper:
         return not self._in_place or small or any(not copy.in_place for copy in known)
 
     def _copy(self, sha256: str, known: Iterable[Copy]) -> None:
-        size, path = self._sources.stat(sha256).st_size, self._vault.path(sha256)
-        if sha256 in self.copied and path.exists():
+        if sha256 in self._held:
             return
-        # A file that the ledger does not know was left by a killed ingest, and is read to be sure.
-        own = next((c for c in known if not c.in_place), Copy(sha256, path, size, None, False))
+        size = self._sources.stat(sha256).st_size
+        # A file that the ledger does not know was left by a killed ingest, and is looked at.
+        own = next((copy for copy in known if not copy.in_place), self._vault.own(sha256, size))
         if not own.seems_intact(wary=True):
-            self._vault.add_file(self._sources.paths[sha256], sha256)
+            self._vault.add(Copy(sha256, self._sources.paths[sha256], size, None, in_place=True))
             self.copied[sha256] = size
+        self._held.add(sha256)

@@ -24,17 +24,18 @@ from recoup.curate.ingest.matching import Matcher
 from recoup.curate.ingest.report import IngestReport, Tally, combine
 from recoup.curate.ingest.sources import Arrival, SourceFiles, arrivals_of
 from recoup.formats.base import Dataset
-from recoup.formats.discovery import open_datasets
+from recoup.formats.discovery import locate, open_datasets
 from recoup.model.contract import Contract
 from recoup.model.errors import UsageError
 from recoup.model.vocabulary import Outcome, VideoMode
 from recoup.runtime.executor import ExecutorLike
 from recoup.runtime.files import PathLike
+from recoup.runtime.mirror import url_of
 from recoup.store import index
 from recoup.store.catalogue import Catalogue
+from recoup.store.copies import ChangedError
 from recoup.store.metadata import check_metadata, spelling_warnings
 from recoup.store.store import Store, check_place
-from recoup.store.vault import ChangedError
 
 Progress = Callable[[int, int], None]
 
@@ -59,7 +60,7 @@ def ingest(
 ) -> IngestReport:
     """Check the datasets at `paths`, and keep every episode, rejected ones too.
 
-    `store` is an open store, or the path of one, which is made if need be. The options are those of
+    `store` is a store, its URL, or its folder, which is made if need be. The options are those of
     `check`. With `in_place`, recordings are hashed but stay where they are. `progress(done, total)`
     counts each episode twice: once checked, and once stored.
     """
@@ -95,7 +96,7 @@ def ingest(
             intake = _Intake(store, source, report, contract, metadata, in_place=in_place)
             checks.append(intake.keep(tally, progress))
         assert isinstance(store, Store)
-        tally.store, tally.position = str(store.path), store.position
+        tally.store, tally.position = store.address, store.position
     tally.warnings = list(dict.fromkeys(tally.warnings))
     return combine(checks, tally)
 
@@ -108,8 +109,9 @@ class _Source:
 
     @classmethod
     def open(cls, path: PathLike, contract: Contract) -> "_Source":
+        local = locate(path)  # first, or a download would count as a change
         opened_ns = time.time_ns()
-        datasets = open_datasets(path, contract)
+        datasets = open_datasets(local, contract)
         return cls(os.fspath(path), datasets, SourceFiles(datasets, opened_ns))
 
 
@@ -151,7 +153,7 @@ class _Intake:
             update={"findings": renamed_findings(report.findings, self._ids)}
         )
         scope = os.path.commonpath([dataset.root.absolute() for dataset in source.datasets])
-        self._run = Run(report, contract, scope, partial=bool(others))
+        self._run = Run(report, contract, url_of(scope) or scope, partial=bool(others))
         self._unsteady: set[Path] = set()
 
     def keep(self, tally: Tally, progress: Progress | None) -> CheckReport:

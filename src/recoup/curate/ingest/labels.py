@@ -1,8 +1,8 @@
 """Which of a source's labels are news to the ledger."""
 
-import os
 from collections.abc import Iterator, Sequence
 
+from recoup.curate.ingest.sources import still_exists
 from recoup.formats.record import as_imported
 from recoup.model.label import Assessment, Label
 from recoup.model.resolution import opinions
@@ -40,7 +40,7 @@ def _news(said: Sequence[Said], labels: Sequence[Label], path: str) -> list[Labe
     if _gist(last.label) in map(_gist, labels):
         return fresh
     # An older copy elsewhere repeats old labels; the same dataset doing so has changed them back.
-    if not fresh and (last.path == path or not os.path.exists(str(last.path))):  # noqa: PTH110
+    if not fresh and (last.path == path or not still_exists(str(last.path))):
         fresh = [labels[-1]]
     if fresh:
         now = opinions(labels)[-1]

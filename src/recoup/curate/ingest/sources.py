@@ -13,10 +13,10 @@ from recoup.checking.result import EpisodeResult
 from recoup.formats.base import Dataset, Entry
 from recoup.model.finding import READER_CODES
 from recoup.model.vocabulary import Family, Role
+from recoup.store.copies import hash_file, signature
 from recoup.store.history import Revision
 from recoup.store.identity import Marks, Prints, marks
 from recoup.store.ledger import digest
-from recoup.store.vault import hash_file, signature
 
 _HASHING_THREADS = 4
 
@@ -65,6 +65,11 @@ class SourceFiles:
             if (before and signature(before)) != (now and signature(now)):
                 self._changed.add(file)
         return files & self._changed
+
+
+def still_exists(path: str) -> bool:
+    """Whether a dataset is still at its place. One on a server or in another lab is taken to be."""
+    return "://" in path or os.path.exists(path)  # noqa: PTH110
 
 
 def _stat(file: Path) -> os.stat_result | None:

@@ -25,7 +25,7 @@ class Built:
 
     info: ReleaseInfo
     manifest: Manifest
-    path: Path
+    path: Path | str
     existed: bool
 
 
@@ -108,7 +108,7 @@ def _freeze(store: Store, plan: Plan) -> Built:
         }
         transaction.append(FROZEN, manifest.name, payload, once=True)
     info = ledger.find_release(store, manifest.name)
-    return Built(info, manifest, store.vault.path(sha256), existed=False)
+    return Built(info, manifest, store.vault.own(sha256).where, existed=False)
 
 
 def _position(catalogue: Catalogue) -> int:
@@ -133,7 +133,7 @@ def _existing(
             f"The release '{name}' is frozen already, with another {other}.",
             f"Give a new --name; `recoup release show {name} --recipe` prints the frozen recipe.",
         )
-    return Built(info, manifest, catalogue.vault.path(info.sha256), existed=True)
+    return Built(info, manifest, catalogue.vault.own(info.sha256).where, existed=True)
 
 
 def holdout_leaks(catalogue: Catalogue, manifest: Manifest) -> Iterable[Problem]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ from recoup.formats.writing import Written
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError, UsageError, suggest
+from recoup.runtime import mirror, s3
 from recoup.runtime.executor import Executor, ExecutorLike, LocalExecutor, choose_executor
 from recoup.runtime.files import PathLike, new_folder
+from recoup.store.copies import hash_file
 from recoup.store.store import Store
-from recoup.store.vault import hash_file
 
 FORMATS = ("lerobot-v3", "lerobot-v2.1", "oopsie", "robomimic")
 
@@ -40,7 +42,7 @@ class Exported:
     """A finished export. `written.notes` holds all that was assumed, moved or left out."""
 
     release: str
-    path: Path
+    path: Path | str
     format: str
     rate_hz: float
     splits: dict[str, int]
@@ -64,44 +66,72 @@ def export_release(
     workers: int | None = None,
     executor: ExecutorLike = None,
 ) -> Exported:
-    """Write a release, or one `split` of it, to a new folder with a dataset card.
+    """Write a release, or one `split` of it, to a new folder or `s3://...`, with a dataset card.
 
     The folder appears only when it is complete. Rights or privacy that are unmet today raise
     `ReleaseBlockedError` first. `codec` applies to LeRobot's videos. Episodes are read, cut and
     encoded by `workers` processes of the `executor`; the result does not depend on either.
     """
     format, chosen = _format(format, codec), choose_executor(executor, workers)
-    folder = Path(out).expanduser()
     with ledger.opened(store) as held:
-        if folder.resolve().is_relative_to(held.path):
-            raise UsageError(f"{folder} is inside the store.", "Choose a folder outside it.")
+        place = s3.parse(out) if s3.is_url(out) else Path(out).expanduser()
+        if _is_inside(place, held):
+            raise UsageError(f"{place} is inside the store.", "Choose a folder outside it.")
         release = _cleared(held, open_release(name, held), split)
-        manifest, members = release.manifest, release.members(split)
-        raw = held.blob(release.info.sha256)
-        with new_folder(folder) as aside:
-            if damage := damaged_files(held, manifest.position, members):
-                more = f"`recoup release verify {name}` lists them all." if damage[1:] else ""
-                raise ReleaseError(damage[0].message, more)
-            account, total = Account(), sum(member.released for member in members)
-            farm = _farm(release, split, format, codec, chosen, aside.parent)
-            made = farm.samples(manifest, members, release.readers) if farm else None
-            trains = any(member.split == "train" for member in members)
-            with closing(made) if made else nullcontext():
-                episodes = counted(made or release.samples(split), account, total, progress)
-                rate_hz = manifest.layout.rate_hz
-                written = write(episodes, aside, format, rate_hz, codec, trains=trains)
-            if farm:
-                written.copied_videos -= farm.encoded_videos
-                written.encoded_videos += farm.encoded_videos
-            written.largest_shift_s = account.largest_shift_s
-            said = [note for note in manifest.notes if not note.startswith("Export will be")]
-            said += [leak.message for leak in holdout_leaks(held, manifest)]
-            written.notes = [*said, *account.notes(), *written.notes]
-            text = card(manifest, release.info.sha256, format, written, split)
-            (aside / "README.md").write_text(text, encoding="utf-8")
-            (aside / MANIFEST_FILE).write_bytes(raw)
-            _write_index(aside, name, release.info.sha256, format, account, written)
-    return Exported(name, folder, format, manifest.layout.rate_hz, release.splits, written)
+        fill = partial(_fill, held, release, format, split, codec, chosen, progress)
+        if isinstance(place, Path):
+            with new_folder(place) as aside:
+                written = fill(aside)
+        else:
+            terms = [[m.metadata.get(key) for key in TERMS] for m in release.members(split)]
+            identity = json.dumps([release.info.sha256, format, split, codec, terms])
+            said = mirror.publish(
+                place, identity, lambda aside: json.dumps(vars(fill(aside))), last=EXPORT_FILE
+            )
+            written = Written(**json.loads(said))
+    return Exported(name, place, format, release.manifest.layout.rate_hz, release.splits, written)
+
+
+def _is_inside(place: Path | str, store: Store) -> bool:
+    full = place.resolve() if isinstance(place, Path) else Path(place)
+    return full.is_relative_to(store.path) or full.is_relative_to(store.vault.root)
+
+
+def _fill(
+    store: Store,
+    release: Release,
+    format: str,
+    split: str | None,
+    codec: str | None,
+    executor: Executor | None,
+    progress: Progress | None,
+    folder: Path,
+) -> Written:
+    manifest, members, info = release.manifest, release.members(split), release.info
+    raw = store.blob(info.sha256)
+    if damage := damaged_files(store, manifest.position, members):
+        more = f"`recoup release verify {info.name}` lists them all." if damage[1:] else ""
+        raise ReleaseError(damage[0].message, more)
+    account, total = Account(), sum(member.released for member in members)
+    farm = _farm(release, split, format, codec, executor, folder.parent)
+    made = farm.samples(manifest, members, release.readers) if farm else None
+    trains = any(member.split == "train" for member in members)
+    with closing(made) if made else nullcontext():
+        episodes = counted(made or release.samples(split), account, total, progress)
+        rate_hz = manifest.layout.rate_hz
+        written = write(episodes, folder, format, rate_hz, codec, trains=trains)
+    if farm:
+        written.copied_videos -= farm.encoded_videos
+        written.encoded_videos += farm.encoded_videos
+    written.largest_shift_s = account.largest_shift_s
+    said = [note for note in manifest.notes if not note.startswith("Export will be")]
+    said += [leak.message for leak in holdout_leaks(store, manifest)]
+    written.notes = [*said, *account.notes(), *written.notes]
+    text = card(manifest, info.sha256, format, written, split)
+    (folder / "README.md").write_text(text, encoding="utf-8")
+    (folder / MANIFEST_FILE).write_bytes(raw)
+    _write_index(folder, info.name, info.sha256, format, account, written)
+    return written
 
 
 def _farm(

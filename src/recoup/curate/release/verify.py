@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from recoup.curate.release.diff import compare
 from recoup.curate.release.ledger import FROZEN, StoreLike
 from recoup.curate.release.manifest import Manifest, Member
 from recoup.model.errors import RecoupError, ReleaseError, StoreError
-from recoup.runtime.files import LEDGER_NAME, PathLike
-from recoup.store.store import Store, locate
-from recoup.store.vault import hash_file
+from recoup.runtime import mirror, s3
+from recoup.runtime.files import PathLike
+from recoup.store.copies import hash_file
+from recoup.store.store import Store, store_exists
 from recoup.store.verify import verify
 
 MANIFEST_FILE = "recoup-manifest.json"
@@ -43,7 +44,9 @@ class Verification:
 
 
 def verify_release(name: PathLike, store: StoreLike = None) -> Verification:
-    """Check the release of this name, or else the export in this folder, which needs no store."""
+    """Check the release of this name, or else the export at this place, which needs no store."""
+    if s3.is_url(name):
+        return replace(_verify_export(mirror.fetch(name, afresh=True)), name=s3.parse(name))
     folder = Path(name).expanduser()
     if folder.is_dir() and not _is_release(str(name), store):
         return _verify_export(folder)
@@ -52,7 +55,7 @@ def verify_release(name: PathLike, store: StoreLike = None) -> Verification:
 
 
 def _is_release(name: str, store: StoreLike) -> bool:
-    if not isinstance(store, Store) and not (locate(store) / LEDGER_NAME).is_file():
+    if not isinstance(store, Store) and not store_exists(store):
         return False
     with ledger.opened(store) as held:
         return held.document(FROZEN, name) is not None
@@ -63,7 +66,7 @@ def _verify_frozen(store: Store, name: str) -> Verification:
     try:
         raw = store.blob(info.sha256)
     except StoreError:
-        where = store.vault.path(info.sha256)
+        where = store.vault.own(info.sha256).where
         said = f"The manifest {where} is missing or damaged. Restore it from a backup or an export."
         return Verification(name, (Problem("manifest.damaged", said),), ())
     with ledger.bulk():
@@ -129,7 +132,8 @@ def _verify_export(folder: Path) -> Verification:
         schema, listed = int(index["schema"]), dict(index["files"])
     except (OSError, ValueError, KeyError, TypeError):
         raise ReleaseError(
-            f"{folder} has no readable {EXPORT_FILE}, so it is not a finished export.",
+            f"{mirror.url_of(folder) or folder} has no readable {EXPORT_FILE}, so it is not a "
+            "finished export.",
             "Give a release's name, or a folder that `recoup release export` wrote.",
         ) from None
     if schema > EXPORT_SCHEMA:

@@ -8,6 +8,9 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+# Text sorts by code point everywhere, as it does in SQLite.
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
 _REFUSE = "SELECT RAISE(ABORT, 'the ledger is append-only')"
 _SQLITE_GUARDS = (
     f"CREATE TRIGGER events_no_update BEFORE UPDATE ON events BEGIN {_REFUSE}; END",
@@ -19,6 +22,20 @@ _SQLITE_GUARDS = (
       OR EXISTS (SELECT 1 FROM events WHERE once = NEW.once)
     BEGIN {_REFUSE}; END""",
 )
+_RAISE = "RAISE integrity_constraint_violation USING MESSAGE = 'the ledger is append-only'"
+_POSTGRESQL_GUARDS = (
+    f"CREATE FUNCTION events_refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {_RAISE}; END$$",
+    f"""CREATE FUNCTION events_at_end() RETURNS trigger LANGUAGE plpgsql
+    SET search_path FROM CURRENT AS $$BEGIN
+      IF NEW.position != (SELECT coalesce(max(position), 0) + 1 FROM events) THEN {_RAISE}; END IF;
+      RETURN NEW;
+    END$$""",
+    "CREATE TRIGGER events_no_update BEFORE UPDATE ON events EXECUTE FUNCTION events_refuse()",
+    "CREATE TRIGGER events_no_delete BEFORE DELETE OR TRUNCATE ON events "
+    "EXECUTE FUNCTION events_refuse()",
+    "CREATE TRIGGER events_no_replace BEFORE INSERT ON events "
+    "FOR EACH ROW EXECUTE FUNCTION events_at_end()",
+)
 
 
 def upgrade() -> None:
@@ -27,6 +44,10 @@ def upgrade() -> None:
     _create_attempts()
     _create_lookups()
     _create_files()
+
+
+def _is_sqlite() -> bool:
+    return op.get_bind().dialect.name == "sqlite"
 
 
 def _position(name: str) -> sa.Column[int]:
@@ -41,22 +62,22 @@ def _columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
 def _create_ledger() -> None:
     op.create_table(
         "settings",
-        sa.Column("name", sa.Text, primary_key=True),
-        sa.Column("value", sa.Text, nullable=False),
+        sa.Column("name", _TEXT, primary_key=True),
+        sa.Column("value", _TEXT, nullable=False),
     )
     op.create_table(
         "events",
         _position("position"),
-        *_columns(sa.Text, "id origin time kind subject", nullable=False),
+        *_columns(_TEXT, "id origin time kind subject", nullable=False),
         sa.Column("version", sa.Integer, nullable=False),
-        sa.Column("once", sa.Text),
-        *_columns(sa.Text, "checksum payload", nullable=False),
+        sa.Column("once", _TEXT),
+        *_columns(_TEXT, "checksum payload", nullable=False),
     )
     op.create_index("events_by_id", "events", ["id"], unique=True)
     op.create_index("events_once", "events", ["once"], unique=True)
     op.create_index("events_by_subject", "events", ["subject", "kind"])
     op.create_index("events_by_kind", "events", ["kind"])
-    for guard in {"sqlite": _SQLITE_GUARDS}[op.get_bind().dialect.name]:
+    for guard in _SQLITE_GUARDS if _is_sqlite() else _POSTGRESQL_GUARDS:
         op.execute(guard)
 
 
@@ -64,38 +85,44 @@ def _create_attempts() -> None:
     op.create_table(
         "attempts",
         _position("seq"),
-        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("id", _TEXT, nullable=False),
         sa.Column("changed", sa.BigInteger, nullable=False),
         *_columns(sa.BigInteger, "episode steps"),
         *_columns(sa.Double, "duration_s onset_s"),
-        *_columns(sa.Text, "status added_at collected_at dataset path key format task"),
-        *_columns(sa.Text, "outcome cause mode quality verdict behaviour"),
-        *_columns(sa.Text, "retry_of derived_from duplicate_of parent revision contract retention"),
-        sa.Column("ingest", sa.Text),
+        *_columns(_TEXT, "status added_at collected_at dataset path key format task"),
+        *_columns(_TEXT, "outcome cause mode quality verdict behaviour"),
+        *_columns(_TEXT, "retry_of derived_from duplicate_of parent revision contract retention"),
+        sa.Column("ingest", _TEXT),
         *_columns(sa.Boolean, "defect negative usable reviewed disputed assisted corrections_only"),
         *_columns(sa.Boolean, "near_miss recoverable recovered reclaimed"),
     )
     op.create_index("attempts_by_id", "attempts", ["id"], unique=True)
     op.create_index("attempts_by_retry", "attempts", ["retry_of"])
-    op.create_table("records", _position("seq"), sa.Column("record", sa.Text, nullable=False))
+    op.create_table("records", _position("seq"), sa.Column("record", _TEXT, nullable=False))
 
 
 def _create_lookups() -> None:
+    # An entry of a PostgreSQL index holds 2.7 kB, and a metadata value may be longer.
+    keyed = {"primary_key": _is_sqlite(), "nullable": False}
     op.create_table(
         "facets",
-        sa.Column("seq", sa.BigInteger, primary_key=True),
-        *_columns(sa.Text, "kind name text", primary_key=True),
+        *_columns(sa.BigInteger, "seq", **keyed),
+        *_columns(_TEXT, "kind name text", **keyed),
         sa.Column("number", sa.Double),
         sqlite_with_rowid=False,
     )
-    op.create_index("facets_by_value", "facets", ["kind", "name", "text", "number"])
+    if _is_sqlite():
+        op.create_index("facets_by_value", "facets", ["kind", "name", "text", "number"])
+    else:
+        op.create_index("facets_by_attempt", "facets", ["seq"])
+        op.create_index("facets_by_value", "facets", ["kind", "name"])
     op.create_table(
         "places",
         sa.Column("seq", sa.BigInteger, primary_key=True),
-        sa.Column("path", sa.Text, primary_key=True),
-        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("path", _TEXT, primary_key=True),
+        sa.Column("key", _TEXT, nullable=False),
         sa.Column("episode", sa.BigInteger),
-        sa.Column("dataset", sa.Text, nullable=False),
+        sa.Column("dataset", _TEXT, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
         sqlite_with_rowid=False,
     )
@@ -104,7 +131,7 @@ def _create_lookups() -> None:
     op.create_table(
         "marks",
         sa.Column("seq", sa.BigInteger, primary_key=True),
-        sa.Column("mark", sa.Text, primary_key=True),
+        sa.Column("mark", _TEXT, primary_key=True),
         sqlite_with_rowid=False,
     )
     op.create_index("marks_by_value", "marks", ["mark"])
@@ -114,18 +141,18 @@ def _create_files() -> None:
     op.create_table(
         "uses",
         sa.Column("seq", sa.BigInteger, primary_key=True),
-        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("digest", _TEXT, primary_key=True),
         *_columns(sa.Boolean, "is_layout is_current", nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
         "files",
-        *_columns(sa.Text, "sha256 location", primary_key=True),
+        *_columns(_TEXT, "sha256 location", primary_key=True),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("modified_ns", sa.BigInteger),
         sa.Column("position", sa.BigInteger, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
-        "pins", *_columns(sa.Text, "holder attempt", primary_key=True), sqlite_with_rowid=False
+        "pins", *_columns(_TEXT, "holder attempt", primary_key=True), sqlite_with_rowid=False
     )
