@@ -33,7 +33,7 @@ def test_the_threshold_is_exceeded_by_at_most_the_share_asked_for(count, rate):
 def test_a_rate_that_the_successes_cannot_vouch_for_is_refused():
     with pytest.raises(ModelError, match=r"takes 99 successes to set; found 40\..* 0\.025 or more"):
         conformal_threshold(np.arange(40), 0.01)
-    with pytest.raises(UsageError, match="such as 0.05"):
+    with pytest.raises(UsageError, match="no false-alarm rate"):
         conformal_threshold(np.arange(40), 5)
 
 

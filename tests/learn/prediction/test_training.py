@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support.cli import recoup as run
@@ -9,7 +12,7 @@ from recoup.learn.prediction.examples import gather
 from recoup.learn.prediction.model import PredictorSettings
 from recoup.model.errors import ModelError, UsageError
 
-QUICK = {"updates": 120, "width": 16, "false_alarm": 0.2}
+SCHEMA_1 = Path(__file__).parents[1] / "schema-1"
 
 
 def test_it_sees_a_failure_once_it_shows_and_not_before(trained):
@@ -34,7 +37,8 @@ def test_it_knows_how_long_success_will_take(model):
 
 
 def test_marked_onsets_are_learnt_from_and_relied_on(model):
-    trouble = model.heads(model.features(model.card.inputs.read(episode(carry(701, 20)))))[:, 1]
+    steps = model.card.inputs.read(episode(carry(701, 20)))
+    trouble = model.heads(model.features(steps)).mean(axis=0)[:, 1]
     assert trouble[:15].max() < 0 < trouble[24:].min()
     assert model.card.onsets == 20 and model.calibration[:, 1].max() > 0
 
@@ -56,6 +60,15 @@ def test_the_file_holds_everything_and_a_seed_fixes_it(carries, tmp_path):
     assert loaded.card.origins[0].sha256 == recoup.open_release("carries", carries).info.sha256
 
 
+def test_a_file_of_schema_1_scores_as_it_did():
+    model = recoup.Predictor.load(SCHEMA_1 / "predictor.safetensors")
+    kept = json.loads((SCHEMA_1 / "risk.json").read_text())
+    risk = model.score(episode({name: np.array(kept[name]) for name in ("state", "action")}))
+    np.testing.assert_allclose(risk.risk, kept["risk"], atol=1e-4)
+    np.testing.assert_allclose(risk.remaining_s, kept["remaining_s"], atol=1e-4)
+    assert risk.threshold == pytest.approx(kept["threshold"])
+
+
 def test_a_takeover_is_predicted_without_the_persons_own_steps(tmp_path):
     def helped(seed):
         start = 14 + seed % 13
@@ -66,7 +79,7 @@ def test_a_takeover_is_predicted_without_the_persons_own_steps(tmp_path):
 
     alone = [episode(carry(seed), label("success")) for seed in range(50, 66)]
     released(tmp_path, [*map(helped, range(12)), *alone], extends="takeover")
-    settings = PredictorSettings(target="takeover", **QUICK)
+    settings = PredictorSettings(target="takeover", false_alarm=0.2)
     examples = gather([recoup.open_release("carries", tmp_path)], settings)
     assert sorted(len(steps.times_s) for steps in examples.steps) == [*range(14, 26)] + [STEPS] * 12
     out = tmp_path / "takeover.safetensors"

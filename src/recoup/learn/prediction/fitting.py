@@ -16,7 +16,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from torch.nn.functional import smooth_l1_loss
 
 from recoup.learn.fitting import Progress, fit
-from recoup.learn.prediction.model import OUTCOME, REMAINING, TROUBLE, PredictorSettings
+from recoup.learn.prediction.model import (
+    OUTCOME,
+    REMAINING,
+    ROWS_AT_ONCE,
+    TROUBLE,
+    PredictorSettings,
+)
 from recoup.learn.value import Ensemble
 
 _AHEAD = (0.02, 0.07)  # These and the next two are shares of an attempt's usual length.
@@ -108,7 +114,7 @@ def fit_networks(
         weight_decay=_WEIGHT_DECAY,
         progress=progress,
     )
-    probed = _draw(chances.cumsum(0)[None], min(_PROBED, 4 * len(features)))[0]
+    probed = _draw(chances.cumsum(0)[None], min(_PROBED, 2 * len(features)))[0]
     best, least = copy.deepcopy(network.state_dict()), _misfit(network, table, probed)
     for weights in reversed(kept):
         network.load_state_dict(weights)
@@ -120,7 +126,9 @@ def fit_networks(
 @torch.no_grad()
 def held_out(network: nn.Sequential, table: Table, rows: Tensor) -> Tensor:
     """(rows, heads), each from the member that did not learn from that row."""
-    heads: Tensor = network(table.features[rows].expand(len(network[0].weight), -1, -1))
+    parts = (table.features[part] for part in torch.split(rows, ROWS_AT_ONCE))
+    members = int(table.fold.max()) + 1
+    heads = torch.cat([network(part.expand(members, -1, -1)) for part in parts], dim=1)
     return heads[table.fold[rows], torch.arange(len(rows), device=rows.device)]
 
 

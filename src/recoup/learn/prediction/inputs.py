@@ -67,7 +67,7 @@ class Inputs(Settings):
     def choose(cls, manifest: Manifest, first: Episode, names: Sequence[str]) -> Self:
         """The named streams of a release; without a named signal, all that measure the robot."""
         offered = manifest.layout.streams
-        streams = {}
+        streams: dict[str, Shape] = {}
         for name in names:
             if not (found := {n: s for n, s in offered.items() if names_stream(name, n)}):
                 raise ModelError(f"The release has no stream '{name}'.", suggest(name, offered))

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 OUTCOME, TROUBLE, REMAINING = range(3)
 HEADS = 3
 _CLOCK_STEPS = 16
-_ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE = 1024
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda it: (it,) if isinstance(it, str) else it)]
 
@@ -160,7 +160,8 @@ class Predictor(Model):
     def score(self, episode: Episode, *, false_alarm: float | None = None) -> Risk:
         """The risk over a recording. Another `false_alarm` rate needs no new training."""
         steps = self.card.inputs.read(episode)
-        return self.risk(steps.times_s, self.features(steps), self.threshold_logit(false_alarm))
+        heads = self.heads(self.features(steps))
+        return self.risk(steps.times_s, heads, self.threshold_logit(false_alarm))
 
     def monitor(
         self, *, false_alarm: float | None = None, rate_hz: float | None = None
@@ -197,7 +198,7 @@ class Predictor(Model):
     def features(self, steps: Steps) -> Tensor:
         """The networks' input at each step."""
         summaries = summarise(self.filled(self.columns(steps)), self.card.windows)
-        return self.scaled(summaries, np.arange(len(summaries)))
+        return self.scaled(summaries, np.arange(len(summaries), dtype=np.float64))
 
     def filled(self, columns: Floats) -> Floats:
         """With its usual value wherever a column has had none yet."""
@@ -211,20 +212,21 @@ class Predictor(Model):
         joined = np.hstack([standard, clock, np.arcsinh(2 * elapsed - 1)])
         return torch.from_numpy(joined.astype(np.float32))
 
-    def heads(self, features: Tensor, fold: int | None = None, *, first: bool = False) -> Floats:
-        """(steps, heads) from one network, or from the mean of all. `first` asks the baseline."""
+    def heads(self, features: Tensor, *, first: bool = False) -> Floats:
+        """(networks, steps, heads). `first` asks the baseline, which knows only first steps."""
         network, folds = self.first_step if first else self.steps, self.card.settings.folds
         with torch.inference_mode():
-            each = [network(part.expand(folds, -1, -1)) for part in features.split(_ROWS_AT_ONCE)]
-        heads = torch.cat(each, dim=1).numpy().astype(np.float64)
-        return np.asarray(heads.mean(axis=0) if fold is None else heads[fold])
+            parts = torch.split(features, ROWS_AT_ONCE)
+            each = [network(part.expand(folds, -1, -1)) for part in parts]
+        return np.asarray(torch.cat(each, dim=1).numpy(), dtype=np.float64)
 
     def risk(
-        self, times_s: Floats, features: Tensor, threshold_logit: float, fold: int | None = None
+        self, times_s: Floats, heads: Floats, threshold_logit: float, fold: int | None = None
     ) -> Risk:
-        """The risk at an attempt's steps, from their features."""
-        heads = self.heads(features, fold)
-        return Risk(times_s, *self.interpreted(heads, np.arange(len(heads))), threshold_logit)
+        """The risk at an attempt's steps, by one network or by the mean of all."""
+        chosen = heads.mean(axis=0) if fold is None else heads[fold]
+        step = np.arange(len(chosen), dtype=np.float64)
+        return Risk(times_s, *self.interpreted(chosen, step), threshold_logit)
 
     def interpreted(self, heads: Floats, step: Floats) -> tuple[Floats, Floats]:
         """The calibrated log-odds and the seconds to success."""

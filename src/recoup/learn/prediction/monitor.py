@@ -75,7 +75,8 @@ class RiskMonitor:
         self._rows.append(model.filled(known))
         self._steps += 1
         summary = summarise(np.array(self._rows), model.card.windows)[-1:]
-        logits, remaining_s = model.interpreted(model.heads(model.scaled(summary, step)), step)
+        heads = model.heads(model.scaled(summary, step)).mean(axis=0)
+        logits, remaining_s = model.interpreted(heads, step)
         self.remaining_s = float(remaining_s[0])
         return float(logits[0])
 

@@ -129,7 +129,7 @@ def _jobs(
         raise UsageError("A split belongs to a release.", "Name one with --release.")
     ids = store.ids(where)
     if name:
-        release = open_release(name, store)
+        release = open_release(name, store, despite_holdout=True)
         members = {member.id: member for member in release.members(split)}
         ids = [id for id in ids if id in members]
         return len(ids), ((r, members[r.id], release.readers[r.id]) for r in store.by_id(ids))
@@ -165,10 +165,10 @@ class _Run:
             return
         fold = model.fold_of(ties_of(attempt, episode, settings.group))
         features = model.features(steps)
-        risk = model.risk(steps.times_s, features, self._threshold, fold)
+        risk = model.risk(steps.times_s, model.heads(features), self._threshold, fold)
         case = case_of(attempt, episode, settings.target, settings.group)
         if fold is None and case and len((unaided := risk.before(case.until_s)).times_s):
-            first_step = float(model.heads(features[:1], first=True)[0, OUTCOME])
+            first_step = float(model.heads(features[:1], first=True)[:, 0, OUTCOME].mean())
             self._judged.append(Judged.of(case, unaided, first_step, self._cutoffs_s))
         label = propose(record, risk, self._name) if self._proposes else None
         if self._proposes and (change := _change(record, label)):

@@ -104,9 +104,8 @@ def _untrained(examples: Examples, releases: Sequence[Release]) -> Predictor:
     model.tie_folds = folds.to(torch.uint8)
     if pictures:
         every = sum(map(len, pictures)) // _SAMPLED + 1
-        rows = torch.from_numpy(
-            np.vstack([own[i % every :: every] for i, own in enumerate(pictures)])
-        )
+        some = [own[number % every :: every] for number, own in enumerate(pictures)]
+        rows = torch.from_numpy(np.vstack(some))
         axes = torch.pca_lowrank(rows, min(card.settings.camera_columns, *rows.shape), niter=4)[2]
         model.picture_axes[:, : axes.shape[1]] = axes
     _standardise(model, examples)
@@ -115,7 +114,8 @@ def _untrained(examples: Examples, releases: Sequence[Release]) -> Predictor:
 
 def _standardise(model: Predictor, examples: Examples) -> None:
     """By medians and quartiles: a failure's spike must not drown the small signs before it."""
-    every = sum(len(own.times_s) for own in examples.steps) // _SAMPLED + 1
+    most = min(_SAMPLED, _MOST_NUMBERS // (2 * len(model.centre)))
+    every = sum(len(own.times_s) for own in examples.steps) // most + 1
     rows = []
     for number, own in enumerate(examples.steps):
         columns = model.columns(own)
@@ -184,16 +184,23 @@ def _calibrate(model: Predictor, table: Table) -> None:
 
 
 def _set_alarm(model: Predictor, examples: Examples, cutoffs_s: Sequence[float]) -> Evaluation:
-    """Keep each success's peak. Each fold is then judged by a threshold from the others."""
+    """Keep each success's held-out peak. Each fold is then judged by a threshold from the others.
+
+    The mean of the networks is smoother than any one, so the peaks are lowered by what that costs.
+    """
     cases, folds, false_alarm = examples.cases, examples.folds, examples.settings.false_alarm
-    risks, first_steps = [], []
+    risks, first_steps, smoothing = [], [], []
     for own, fold in zip(examples.steps, folds.tolist(), strict=True):
-        features = model.features(own)
-        risks.append(model.risk(own.times_s, features, np.inf, fold))
-        first_steps.append(float(model.heads(features[:1], fold, first=True)[0, OUTCOME]))
+        heads = model.heads(features := model.features(own))
+        *each, mean = (
+            model.risk(own.times_s, heads, np.inf, k) for k in [*range(len(heads)), None]
+        )
+        risks.append(each[fold])
+        smoothing.append(np.mean([risk.logits.max() for risk in each]) - mean.logits.max())
+        first_steps.append(float(model.heads(features[:1], first=True)[fold, 0, OUTCOME]))
     peaks = np.array([risk.logits.max() for risk in risks])
     quiet = np.array([not case.positive for case in cases])
-    model.peaks = torch.from_numpy(np.sort(peaks[quiet]))
+    model.peaks = torch.from_numpy(np.sort(peaks[quiet]) - np.mean(smoothing, where=quiet))
 
     def judged(fold: int) -> Iterator[Judged]:
         others = peaks[quiet & (folds != fold)]
