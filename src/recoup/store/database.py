@@ -162,12 +162,18 @@ def copy_table(connection: Connection, table: sa.Table, name: str) -> sa.Table:
     return copy
 
 
+def analyse(connection: Connection, *tables: sa.Table) -> None:
+    """Tell PostgreSQL's planner about tables that this transaction has just filled."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"ANALYZE {', '.join(table.name for table in tables)}")
+
+
 def overlay(connection: Connection, table: sa.Table, rows: sa.Table, stale: sa.Table) -> None:
     """On this connection, let `rows` stand in for the rows of `table` whose `seq` is `stale`."""
     if connection.dialect.name == "sqlite":
         kept = f"main.{table.name} WHERE seq NOT IN (SELECT seq FROM {stale.name})"
     else:
-        connection.exec_driver_sql(f"ANALYZE {rows.name}, {stale.name}")
+        analyse(connection, rows, stale)
         kept = f"{table.name} t WHERE NOT EXISTS (SELECT FROM {stale.name} WHERE seq = t.seq)"
     connection.exec_driver_sql(
         f"CREATE TEMP VIEW {table.name} AS SELECT * FROM {kept} UNION ALL SELECT * FROM {rows.name}"

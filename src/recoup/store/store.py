@@ -16,10 +16,10 @@ from recoup.model.label import Label
 from recoup.model.resolution import Rule
 from recoup.runtime.author import default_author
 from recoup.runtime.files import LEDGER_NAME, PathLike
-from recoup.store import projection
+from recoup.store import projection, schema
 from recoup.store.address import Address
 from recoup.store.catalogue import Catalogue, Reference
-from recoup.store.database import Database, batches, put_setting, setting
+from recoup.store.database import Database, analyse, batches, put_setting, setting
 from recoup.store.filter import Filter
 from recoup.store.ledger import Appender, Event
 from recoup.store.postgres import Postgres
@@ -180,7 +180,9 @@ class Store(Catalogue):
                     raise StoreError("The store was written to meanwhile.", "Use a new one.")
                 appender.flush()
             put_setting(connection, "origin", origin)
+            analyse(connection, schema.events)
             projection.rebuild(connection)
+            analyse(connection, *schema.STATE)
             ids = set(Transaction(connection, self.vault, origin).ids())
             if dry_run:
                 connection.rollback()
