@@ -55,6 +55,7 @@ class Sqlite(Database):
         try:
             _patiently(connection, "PRAGMA synchronous = FULL")
             _patiently(connection, "PRAGMA cache_size = -65536")
+            _patiently(connection, f"PRAGMA mmap_size = {2**30}")  # Large scans then copy no pages.
             if not self.read_only:
                 _patiently(connection, "PRAGMA journal_mode = WAL")
         except BaseException:
