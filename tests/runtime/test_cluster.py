@@ -11,15 +11,15 @@ import time
 
 import numpy as np
 import pytest
+from support.base import write_base
+from support.cli import recoup
+from support.releases import released
+from support.store import with_nan
 
 from recoup import RayExecutor, check, open_datasets
 from recoup.checking.check import check_datasets
 from recoup.model.errors import ContractError, RecoupError, SourceError, UsageError
 from recoup.runtime.cluster import confined
-from support.base import write_base
-from support.cli import recoup
-from support.releases import released
-from support.store import with_nan
 
 ray = pytest.importorskip("ray")
 

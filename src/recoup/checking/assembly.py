@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from recoup.checking.inspection import Inspection, split_notes
@@ -37,13 +37,16 @@ _SYNC_MEASURES = {"clock_offset_ms": 1, "action_lag_excess_s": 1e3, "camera_lag_
 
 
 def assemble(
-    parts: Sequence[tuple[Dataset, Sequence[Inspection]]],
+    parts: Sequence[tuple[Dataset, list[Inspection]]],
     general: Mapping[int | None, Sequence[Note]],
     contract: Contract,
     video: VideoMode,
     assumed: Outcome | None,
 ) -> CheckReport:
-    """The report on each dataset's inspections, with the `general` notes from pooling."""
+    """The report on each dataset's inspections, with the `general` notes from pooling.
+
+    The inspections are used up, so that an episode is never held in two forms at once.
+    """
     episodes: list[EpisodeResult] = []
     notes: list[Note] = []
     for at, (dataset, inspections) in enumerate(parts):
@@ -51,12 +54,13 @@ def assemble(
         own: list[Note] = [*dataset.findings, *map(Assumption, dataset.assumptions)]
         own += general.get(at, ())
         own += (note for one in inspections for note in one.notes if isinstance(note, Assumption))
-        results = [_judged(one, contract, unread, assumed) for one in inspections]
-        results, shared = lift_findings(results)
-        episodes += [judge(result, contract) if result.shared else result for result in results]
+        results = [_judged(one, contract, unread, assumed) for one in _drained(inspections)]
+        shared = lift_findings(results)
+        for result in _drained(results):
+            episodes.append(judge(result, contract) if result.shared else result)
         own = [note for note in (*own, *shared) if not _about(note, unread)]
         notes += _named(own, dataset) if len(parts) > 1 else own
-    episodes, unchecked_for_most = lift_unchecked(episodes)
+    unchecked_for_most = lift_unchecked(episodes)
     gates = gates_for(contract)
     batch = [_for_batch(episode) for episode in episodes]
     notes += [*general.get(None, ()), *unchecked_for_most, *_label_assumptions(episodes)]
@@ -105,12 +109,17 @@ def summarise(episodes: Sequence[EpisodeResult]) -> Summary:
     )
 
 
+def _drained(items: list[K]) -> Iterator[K]:
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
 def _judged(
     inspection: Inspection, contract: Contract, unread: set[str], assumed: Outcome | None
 ) -> EpisodeResult:
     result = inspection.result
     findings, unchecked, measures, _ = split_notes(inspection.notes)
-    inspection.notes.clear()
     findings = [f for f in findings if not (_about(f, unread) or is_ignored(f.code, contract))]
     offsets = [
         abs(value) * _SYNC_MEASURES[kind]

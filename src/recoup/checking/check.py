@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from itertools import islice
 from typing import TypeVar
 
 from pydantic import JsonValue
@@ -14,6 +13,7 @@ from recoup.checking.contracts import load_contract
 from recoup.checking.inspection import (
     Inspection,
     Job,
+    RigKey,
     crashed_job,
     run_job,
     spread,
@@ -120,10 +120,11 @@ def check_datasets(
     placed = list(_inspect_all(plans, chosen or _local_executor(plans), progress))
     make_ids_unique(placed)
     general = pool(gates_for(contract).episode, placed)
-    remaining, parts = iter(placed), []
+    parts = []
     for at, plan in enumerate(plans):
-        inspected = zip(plan.inspected, islice(remaining, len(plan.inspected)), strict=True)
+        inspected = zip(plan.inspected, placed, strict=False)
         parts.append((plan.dataset, [one.inspection for n, one in inspected if n in plan.wanted]))
+        del placed[: len(plan.inspected)]
         general[at] += [Assumption(t) for rig in plan.job.rigs.values() for t in rig.assumptions]
     if setting.cache and any(plan.decodes for plan in plans):
         setting.cache.prune()
@@ -183,7 +184,7 @@ def _plan(
     rigs, has_cameras = (
         survey_dataset(dataset, setting.contract, metadata) if wanted else ({}, False)
     )
-    root = dataset.root if any(entry.files for entry in dataset.entries) else None
+    root = dataset.root if dataset.root.exists() else None
     job = Job(root, (), gates_for(setting.contract).episode, setting, rigs, metadata)
     decodes = has_cameras and setting.video is not VideoMode.OFF
     return _Plan(dataset, wanted, sorted(watched | others), others - watched, job, decodes)
@@ -215,10 +216,12 @@ def _inspect_all(
     results = (one for found in executor.map(run_job, jobs, crashed=one_by_one) for one in found)
     owners = [at for at, plan in enumerate(plans) for _ in plan.inspected]
     settings: dict[object, Setting] = {}
+    keys: dict[RigKey, RigKey] = {}
     if progress:
         progress(0, len(owners))
     for done, (at, inspection) in enumerate(zip(owners, results, strict=True), start=1):
-        job, key = plans[at].job, inspection.rig_key
+        job = plans[at].job
+        key = inspection.rig_key = keys.setdefault(inspection.rig_key, inspection.rig_key)
         if (at, key) not in settings:
             rig = inspection.new_rig or job.rigs[key]
             settings[at, key] = dataclasses.replace(job.setting, rig=rig)

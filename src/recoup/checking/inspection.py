@@ -5,6 +5,7 @@ import hashlib
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from recoup.model.finding import Finding, Unchecked, tidy
 from recoup.model.stream import NS, Signal, Stream
 from recoup.model.vocabulary import Role, VideoMode
 
+_BATCH_VALUES = 100_000
 _SURVEY_EPISODES = 24
 _SURVEY_VALUES = 20_000_000
 
@@ -82,16 +84,46 @@ def run_job(job: Job) -> list[Inspection]:
             f"{job.root} cannot be seen from {socket.gethostname()}.",
             "Keep it mounted during the check, and at the same path on every node.",
         )
-    return [_inspect(load_episode(entry, job.setting.contract), job) for entry in job.entries]
+    found: list[Inspection] = []
+    batch, values = list[Episode](), 0
+    for entry in job.entries:
+        batch.append(episode := load_episode(entry, job.setting.contract))
+        values += sum(signal.values.size for signal in episode.signals())
+        if values > _BATCH_VALUES or (episode.cameras and job.setting.video is not VideoMode.OFF):
+            found += _inspect(batch, job)
+            batch, values = [], 0
+    return found + _inspect(batch, job)
 
 
 def crashed_job(job: Job) -> list[Inspection]:
     """What a job gives when it kills its process."""
     reason = "Reading it crashed the worker: the file is damaged, or memory ran out."
-    return [_inspect(unreadable(entry.source, reason), job) for entry in job.entries]
+    return _inspect([unreadable(entry.source, reason) for entry in job.entries], job)
 
 
-def _inspect(episode: Episode, job: Job) -> Inspection:
+def _inspect(episodes: Sequence[Episode], job: Job) -> list[Inspection]:
+    """Gate by gate, since one gate's code stays in the processor's cache and all of them do not."""
+    begun = [_begin(episode, job) for episode in episodes]
+    with np.errstate(all="ignore"):
+        for gate in job.gates:
+            for subject, inspection in begun:
+                for note in _notes(gate, subject):
+                    if isinstance(note, Sketch):
+                        inspection.sketches[gate.name] = note.value
+                    elif type(note) is Unchecked:
+                        inspection.notes.append(_unchecked(note.gate, note.reason))
+                    else:
+                        inspection.notes.append(note)
+    return [inspection for _, inspection in begun]
+
+
+@lru_cache(maxsize=256)
+def _unchecked(gate: str, reason: str) -> Unchecked:
+    """Most are said of every episode, which can then share one."""
+    return Unchecked(gate=gate, reason=reason)
+
+
+def _begin(episode: Episode, job: Job) -> tuple[Subject, Inspection]:
     episode = _with_metadata(episode, job.metadata)
     key = _rig_key(episode)
     new_rig = None if key in job.rigs else _survey([episode], job.setting.contract)
@@ -100,24 +132,17 @@ def _inspect(episode: Episode, job: Job) -> Inspection:
     cameras = (*(camera.name for camera in episode.cameras), *absent_cameras)
     inspection = Inspection(_described(subject), key, new_rig, cameras)
     inspection.notes += [*episode.findings, *map(Assumption, episode.assumptions)]
-    with np.errstate(all="ignore"):
-        for gate in job.gates:
-            for note in _notes(gate, subject):
-                if isinstance(note, Sketch):
-                    inspection.sketches[gate.name] = note.value
-                else:
-                    inspection.notes.append(note)
-    return inspection
+    return subject, inspection
 
 
 def _notes(gate: Gate, subject: Subject) -> Iterable[Note | Sketch]:
     episode = subject.episode
     if gate.needs_video and subject.setting.video is VideoMode.OFF:
-        return [Unchecked(gate=gate.name, reason="Video was not decoded (--video off).")]
+        return [_unchecked(gate.name, "Video was not decoded (--video off).")]
     if not episode.steps and gate.name != "stream.missing":
-        return [Unchecked(gate=gate.name, reason="Nothing could be read.")]
+        return [_unchecked(gate.name, "Nothing could be read.")]
     if gate.needs_video and not episode.cameras:
-        return [Unchecked(gate=gate.name, reason="There are no pictures.")]
+        return [_unchecked(gate.name, "There are no pictures.")]
     try:
         return list(gate.inspect(subject))
     except (ContractError, MissingExtraError):
@@ -164,15 +189,16 @@ def _described(subject: Subject) -> EpisodeResult:
 
 
 def _summary(stream: Stream, fingerprint: str | None) -> StreamSummary:
-    steps = np.diff(np.sort(stream.times_ns))
+    times = np.sort(stream.times_ns, kind="stable")
+    steps = times[1:] - times[:-1]
     of_values: dict[str, Any] = {}
     if isinstance(stream, Signal):
-        varies = np.nan_to_num(stream.values) != np.nan_to_num(stream.values[:1])
+        values = stream.values if np.isfinite(stream.values).all() else np.nan_to_num(stream.values)
         of_values = {
             "columns": stream.width,
             "names": stream.names,
             "unit": stream.unit,
-            "varies": bool(varies.any()),
+            "varies": bool((values[1:] != values[:-1]).any()),
         }
     return StreamSummary(
         samples=len(stream),

@@ -15,8 +15,8 @@ _ALWAYS_PARTICULAR = {"dataset.duplicate", "label.disputed", "label.failure", "l
 _Kind = tuple[str, str | None, Severity]
 
 
-def lift_findings(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult], list[Finding]]:
-    """The episodes without the warnings that nearly all of them share, and those said once.
+def lift_findings(results: list[EpisodeResult]) -> list[Finding]:
+    """Take out of `results` the warnings that nearly all share, and return those said once.
 
     A `fail` stays on its episodes, since their verdicts rest on it. If every episode has it, it is
     said for the dataset too. The episodes must be judged again afterwards.
@@ -29,22 +29,18 @@ def lift_findings(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult]
     readable = sum(bool(result.steps) for result in results)
     lifted = {kind: held for kind, held in holders.items() if _is_shared(held, readable)}
     quiet = {kind for kind in lifted if kind[2] is not Severity.FAIL}
-    kept = [
-        result.model_copy(
-            update={
-                "findings": tuple(f for f in result.findings if _kind(f) not in quiet),
-                "shared": tuple(sorted({f.code for f in result.findings if _kind(f) in quiet})),
-            }
-        )
-        for result in results
-    ]
-    return kept, [_said_once(held, results) for held in lifted.values()]
+    said = [_said_once(held, results) for held in lifted.values()]
+    for at, result in enumerate(results):
+        kept = tuple(f for f in result.findings if _kind(f) not in quiet)
+        shared = tuple(sorted({f.code for f in result.findings if _kind(f) in quiet}))
+        results[at] = result.model_copy(update={"findings": kept, "shared": shared})
+    return said
 
 
-def lift_unchecked(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult], list[Unchecked]]:
-    """The episodes without what could be checked in none of them, and what holds for most."""
-    readable = [result for result in results if result.steps] or results
-    counts = Counter(item for result in readable for item in result.unchecked)
+def lift_unchecked(results: list[EpisodeResult]) -> list[Unchecked]:
+    """Take out of `results` what could be checked in none, and return what holds for most."""
+    readable = [r.unchecked for r in results if r.steps] or [r.unchecked for r in results]
+    counts = Counter(item for unchecked in readable for item in unchecked)
     everywhere = {item for item, count in counts.items() if count == len(readable)}
     said = [
         item
@@ -55,13 +51,10 @@ def lift_unchecked(results: Sequence[EpisodeResult]) -> tuple[list[EpisodeResult
         for item, count in counts.items()
         if count > len(readable) / 2
     ]
-    kept = [
-        result.model_copy(
-            update={"unchecked": tuple(item for item in result.unchecked if item not in everywhere)}
-        )
-        for result in results
-    ]
-    return kept, said
+    for at, result in enumerate(results):
+        own = tuple(item for item in result.unchecked if item not in everywhere)
+        results[at] = result.model_copy(update={"unchecked": own})
+    return said
 
 
 def _kind(finding: Finding) -> _Kind:

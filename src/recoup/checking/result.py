@@ -1,6 +1,8 @@
 """What a check found. These models are also the JSON that `recoup check --json` prints."""
 
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -23,8 +25,25 @@ from recoup.model.vocabulary import (
 REPORT_SCHEMA = 1
 
 
+class _Untracked(set[str]):
+    """Stands in for Pydantic's note of which fields were given, which is a third of a result."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def update(self, *_: Iterable[str]) -> None:
+        pass
+
+
+_UNTRACKED = _Untracked()
+_unlabelled = cache(lambda: Resolved())
+
+
 class _Result(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+
+    def model_post_init(self, _: Any, /) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _UNTRACKED)
 
 
 class StreamSummary(_Result):
@@ -81,7 +100,7 @@ class EpisodeResult(_Result):
     labels: tuple[Label, ...] = ()
 
     overrules: tuple[Overrule, ...] = ()
-    assessment: Resolved = Field(default_factory=Resolved)
+    assessment: Resolved = Field(default_factory=_unlabelled)
     outcome: Outcome = Outcome.UNKNOWN
     defect: bool = False
     cause: Cause = Cause.UNKNOWN

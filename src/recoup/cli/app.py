@@ -1,5 +1,6 @@
 """Assembles the commands, and turns errors into one line and exit status 2."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -72,6 +73,8 @@ def build_app() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
+    # At Python's 700, the cycle collector spends a tenth of a large job rescanning its results.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")

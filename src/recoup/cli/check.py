@@ -74,7 +74,7 @@ def check(
         with options.progress_bar("Drawing the report") as progress:
             write_report(result, report, contract=contract, progress=progress)
     if as_json:
-        options.print_json(result.as_json())
+        options.print_report_json(result)
     else:
         print_check(result, verbose=verbose, html=str(report) if report else None)
     raise typer.Exit(exit_status(result, fail_on))

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recoup.model.vocabulary import ExecutorName, Outcome, VideoMode
+
+if TYPE_CHECKING:
+    from recoup.checking.result import CheckReport
 
 
 class FailOn(StrEnum):
@@ -75,8 +78,19 @@ FailOnOption = Annotated[
 
 def print_json(data: Any) -> None:
     """Print plain data as strict JSON."""
-    json.dump(data, sys.stdout, allow_nan=False, indent=2 if sys.stdout.isatty() else None)
-    sys.stdout.write("\n")
+    print(json.dumps(data, allow_nan=False, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_report_json(report: "CheckReport") -> None:
+    """Print `report.as_json()`, without ever holding all of it."""
+    if sys.stdout.isatty() or not report.episodes:
+        return print_json(report.as_json())
+    head = report.model_copy(update={"episodes": ()}).as_json()
+    before = json.dumps(head, allow_nan=False).removesuffix("]}")
+    for episode in report.episodes:
+        sys.stdout.write(before + json.dumps(episode.as_json(), allow_nan=False))
+        before = ", "
+    return print("]}")
 
 
 @contextmanager

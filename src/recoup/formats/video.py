@@ -116,11 +116,11 @@ def _read_index(path: Path, _version: tuple[int, ...]) -> VideoIndex:
 
 def frame_luma(frame: av.VideoFrame) -> Luma:
     """A decoded frame's brightness: its own Y plane, uncopied, wherever it has one."""
-    if frame.format.name not in _PLANAR_8_BIT:
+    if (name := frame.format.name) not in _PLANAR_8_BIT:
         return Luma(np.asarray(frame.to_ndarray(format="gray"), dtype=np.uint8), True)
     plane = frame.planes[0]
     rows = np.frombuffer(memoryview(plane), np.uint8)[: plane.line_size * frame.height]
-    full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith(("yuvj", "gray"))
+    full = frame.color_range == ColorRange.JPEG or name.startswith(("yuvj", "gray"))
     return Luma(rows.reshape(frame.height, plane.line_size)[:, : frame.width], full)
 
 

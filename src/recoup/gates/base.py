@@ -22,7 +22,7 @@ from recoup.runtime.cache import FeatureCache
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Measure:
     """A number kept with the episode, for recipes and reports. The name ends in its unit.
 
@@ -79,7 +79,7 @@ class Subject:
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     """An inspected episode as `pool` sees it. `name` is how messages refer to it."""
 

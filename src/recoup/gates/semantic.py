@@ -7,6 +7,7 @@ and run again at every judgement. They fail only for what a contract demands.
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -225,6 +226,7 @@ class RequiredMetadata(SemanticGate):
                 yield _finding("metadata.rights", message, demanded=True)
 
 
+@lru_cache(maxsize=256)
 def _finding(
     code: str, message: str, *, demanded: bool = False, otherwise: Severity = Severity.INFO
 ) -> Finding:

@@ -11,7 +11,7 @@ from recoup.gates.rig.recording import Event, Recording, is_exploring
 from recoup.model.contract import PerColumn
 from recoup.model.errors import ContractError, suggest
 from recoup.model.finding import Finding
-from recoup.model.stream import Floats
+from recoup.model.stream import Floats, Signal
 from recoup.model.vocabulary import Severity
 
 NO_MOTION = "There is no action or state stream with enough samples."
@@ -27,6 +27,12 @@ def recording_of(subject: Subject) -> Recording:
 def _recording(subject: Subject) -> Recording:
     episode, setting = subject.episode, subject.setting
     return Recording(episode, setting.rig, is_exploring(episode, setting.contract))
+
+
+def finite_columns(signal: Signal) -> Floats:
+    """The rows without a NaN or infinity as (columns, rows), along which sums are quickest."""
+    values = np.array(signal.values.T, dtype=np.float64, order="C")
+    return values if (finite := np.isfinite(values)).all() else values[:, finite.all(axis=0)]
 
 
 def largest(events: Sequence[Event]) -> list[Event]:

@@ -107,7 +107,7 @@ class Episode:
         ranked = [*self.signals(Role.ACTION), *self.signals(Role.STATE), *self.streams.values()]
         return next((stream for stream in ranked if len(stream)), None)
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """The length of the reference stream."""
         return 0 if self.reference is None else len(self.reference)

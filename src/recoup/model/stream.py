@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -85,12 +86,12 @@ class Stream:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.role}, {len(self)} samples)"
 
-    @property
+    @cached_property
     def period_s(self) -> float:
         """The typical time between samples: the median step, else the declared one, else zero."""
-        steps = np.diff(self.times_ns)
-        if (steps := steps[steps > 0]).size:
-            return float(np.median(steps)) / NS
+        steps = self.times_ns[1:] - self.times_ns[:-1]
+        if count := (steps := np.sort(steps[steps > 0])).size:
+            return (float(steps[(count - 1) // 2]) + float(steps[count // 2])) / 2 / NS
         return 1 / self.clock.rate_hz if self.clock.rate_hz else 0.0
 
 

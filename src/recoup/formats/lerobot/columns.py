@@ -105,6 +105,8 @@ def as_numbers(column: pa.ChunkedArray) -> tuple[NDArray[Any], int] | None:
     """
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     rows = len(array)
+    if (plain := _plain_numbers(array)) is not None:
+        return plain, 0
     edges = np.arange(rows + 1)
     while True:
         kind = array.type
@@ -145,6 +147,24 @@ def width_of(cell: Any) -> int:
 def declared_width(feature: Feature) -> int | None:
     """How many numbers a row should hold."""
     return math.prod(feature.shape) if feature.shape else None
+
+
+def _plain_numbers(array: pa.Array) -> NDArray[Any] | None:
+    """The usual column, many times sooner: one number a row, or as many in each, and no nulls."""
+    flat = array
+    if isinstance(array, pa.ListArray | pa.FixedSizeListArray) and not array.null_count:
+        flat = array.flatten()
+    if (
+        isinstance(flat, pa.IntegerArray | pa.FloatingPointArray)
+        and len(flat)
+        and not flat.null_count
+    ):
+        if isinstance(array, pa.ListArray):
+            edges = array.offsets.to_numpy()
+            if (edges[1:] - edges[:-1] != edges[1] - edges[0]).any():
+                return None
+        return np.asarray(flat.to_numpy()).reshape(len(array), -1)
+    return None
 
 
 def _rectangle(flat: NDArray[Any], edges: NDArray[Any]) -> tuple[NDArray[Any], int]:

@@ -68,7 +68,9 @@ def takeovers(numbers: Mapping[str, NDArray[Any]]) -> tuple[str, list[tuple[int,
 def task_of(texts: Mapping[str, Sequence[str]]) -> str | None:
     """The task that most rows carry."""
     for name in _TASK_COLUMNS:
-        if counts := Counter(filter(None, texts.get(name, ()))):
+        if (said := texts.get(name, ())) and said[0] and said.count(said[0]) == len(said):
+            return said[0]
+        if counts := Counter(filter(None, said)):
             return counts.most_common(1)[0][0]
     return None
 

@@ -202,7 +202,7 @@ def _streamed(path: Path, footer: pq.FileMetaData | None = None) -> pq.ParquetFi
     return pq.ParquetFile(path, metadata=footer, buffer_size=2**20, pre_buffer=False)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=2)
 def _footer(path: Path, _version: Version) -> tuple[pq.FileMetaData, NDArray[np.int64]]:
     """A file's footer, and the row at which each row group begins and the last one ends."""
     footer = pq.read_metadata(path)
@@ -213,8 +213,13 @@ def _footer(path: Path, _version: Version) -> tuple[pq.FileMetaData, NDArray[np.
 @lru_cache(maxsize=2)
 def _row_group(path: Path, version: Version, group: int, skip: frozenset[str]) -> pa.Table:
     with pq.ParquetFile(path, metadata=_footer(path, version)[0], pre_buffer=False) as file:
-        wanted = [name for name in file.schema_arrow.names if name not in skip] if skip else None
-        return file.read_row_group(group, columns=wanted, use_threads=False)
+        return file.read_row_group(group, columns=_wanted(path, version, skip), use_threads=False)
+
+
+@lru_cache(maxsize=2)
+def _wanted(path: Path, version: Version, skip: frozenset[str]) -> list[str]:
+    with pq.ParquetFile(path, metadata=_footer(path, version)[0]) as file:
+        return [n for n in file.schema_arrow.names if n not in {*skip, "index", "episode_index"}]
 
 
 def _runs(file: pq.ParquetFile, path: Path) -> list[tuple[int, Piece]]:

@@ -166,7 +166,8 @@ def _runs(rows: Floats) -> bytes:
     if len(hashes) < length:
         return b""
     windows = np.lib.stride_tricks.sliding_window_view(hashes ^ (hashes >> 29), length)
-    return np.unique(windows @ _multipliers(length))[:_HASHES].tobytes()
+    ordered = np.sort(windows @ _multipliers(length))
+    return bytes(ordered[np.append(True, ordered[1:] != ordered[:-1])][:_HASHES].data)
 
 
 def _shared(one: list[int], other: list[int]) -> float:
@@ -179,7 +180,7 @@ def _shared(one: list[int], other: list[int]) -> float:
 
 def _balance(rows: Floats, signals: Sequence[Signal]) -> float:
     """Scale forces in place to count as much as the motion, and return the RMS size of it all."""
-    variances = rows.var(axis=0)
+    variances = np.ascontiguousarray(rows.T).var(axis=1)
     forces = np.repeat(
         [signal.role in (Role.EFFORT, Role.FORCE) for signal in signals],
         [signal.width for signal in signals],

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recoup.gates.base import Gate, Member, Note, Setting, Sketch, Subject
+from recoup.gates.signals import finite_columns
 from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import Floats
 from recoup.model.vocabulary import Role, Severity
@@ -41,10 +42,9 @@ class Shift(Gate):
             return
         names, levels = ["duration"], [np.array([[episode.duration_s], [episode.duration_s / 2]])]
         for signal in episode.signals(Role.STATE) or episode.signals(Role.ACTION):
-            values = signal.values[np.isfinite(signal.values).all(axis=1)].astype(np.float64)
-            if values.size:
+            if (values := finite_columns(signal)).size:
                 names += [f"{signal.name}[{signal.column_name(c)}]" for c in range(signal.width)]
-                levels.append(np.array([values.mean(axis=0), values.std(axis=0)]))
+                levels.append(np.array([values.mean(axis=1), values.std(axis=1)]))
         yield Sketch(("\n".join(names), np.hstack(levels).astype(np.float32)))
 
     def pool(

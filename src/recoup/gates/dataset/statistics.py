@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recoup.gates.base import Gate, Member, Note, Setting, Sketch, Subject
+from recoup.gates.signals import finite_columns
 from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import Floats
 from recoup.model.vocabulary import Role, Severity
@@ -34,15 +35,14 @@ class StoredStatistics(Gate):
         sums = {}
         for signal in subject.episode.signals(Role.ACTION, Role.STATE):
             stored = _usable(subject.setting.statistics.get(signal.name, {}), signal.width)
-            values = signal.values[np.isfinite(signal.values).all(axis=1)].astype(np.float64)
-            if stored and values.size:
-                rows = [values.min(0), values.max(0), values.mean(0), values.var(0)]
+            if stored and (values := finite_columns(signal)).size:
+                rows = [values.min(1), values.max(1), values.mean(1), values.var(1)]
                 span = np.abs(stored.get("max", rows[1]) - stored.get("min", rows[0]))
                 margin = self.quantile_tolerance * span + 1e-6
                 for name in (name for name in _QUANTILES if name in stored):
-                    rows.append((values < stored[name] - margin).sum(0))
-                    rows.append((values > stored[name] + margin).sum(0))
-                sums[signal.name] = (len(values), np.array(rows, dtype=np.float32))
+                    rows.append((values < (stored[name] - margin)[:, None]).sum(1))
+                    rows.append((values > (stored[name] + margin)[:, None]).sum(1))
+                sums[signal.name] = (values.shape[1], np.array(rows, dtype=np.float32))
         if sums:
             yield Sketch(sums)
         elif subject.episode.steps:

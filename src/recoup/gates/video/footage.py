@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recoup.formats.encode import video_range
-from recoup.formats.video import video_index
 from recoup.gates.video import pixels
 from recoup.gates.video.pixels import Singles
 from recoup.model.errors import FrameError
@@ -114,6 +112,10 @@ def _read_through(frames: Frames, count: int, tally: "_Tally") -> list[Loss]:
 
 def _entry_points(frames: Frames, count: int) -> NDArray[np.intp]:
     """The frames from which decoding can start cheaply, always with the first among them."""
+    # Judging a label imports the gates, and need not wait for FFmpeg to load.
+    from recoup.formats.encode import video_range
+    from recoup.formats.video import video_index
+
     if (video := video_range(frames)) is None:
         return np.arange(max(1, count))
     keyframes = video_index(video.path).keyframes[video.first : video.first + count]

@@ -120,12 +120,12 @@ def sharpness(lines: NDArray[np.uint8]) -> Singles:
     width = lines.shape[2] // step * step
     if width < 16:
         return np.full(len(lines), np.nan, dtype=np.float32)
-    values = lines[:, :, 0:width:step].astype(np.float32)
+    values = lines[:, :, 0:width:step].astype(np.int16 if step <= 32 else np.int32)
     for offset in range(1, step):
         values += lines[:, :, offset:width:step]
     energies = []
     for reach in (1, 4):
         slope = values[:, :, reach:] - values[:, :, :-reach]
-        curve = slope[:, :, reach:] - slope[:, :, :-reach]
+        curve = (slope[:, :, reach:] - slope[:, :, :-reach]).astype(np.float32)
         energies.append(np.einsum("nij,nij->n", curve, curve) / curve[0].size + 0.1 * step**2)
     return np.asarray(np.sqrt(energies[0] / energies[1]), dtype=np.float32)
