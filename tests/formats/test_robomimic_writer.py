@@ -24,6 +24,7 @@ def test_the_file_has_robomimics_layout_with_masks(tmp_path):
             "train": [b"demo_0", b"demo_1"],
             "valid": [b"demo_2"],
             "outcome_failure": [b"demo_1"],
+            "outcome_failure_train": [b"demo_1"],
         }
         assert file["data"].attrs["total"] == 18
         assert json.loads(file["data"].attrs["env_args"])["env_kwargs"] == {"control_freq": 30}

@@ -24,10 +24,12 @@ def judge(
     labels: Iterable[Label] | None = None,
     overrules: Iterable[Overrule] | None = None,
     metadata: Mapping[str, JsonValue] | None = None,
+    holdout: str | None = None,
 ) -> EpisodeResult:
     """The result judged afresh. `labels` and `overrules` replace its own; `metadata` is merged in.
 
-    In `metadata`, None removes a key, and the key `task` sets the task text.
+    In `metadata`, None removes a key, and the key `task` sets the task text. `holdout` names
+    a declared holdout that keeps the episode from training.
     """
     if labels is not None or overrules is not None or metadata:
         merged = {k: v for k, v in {**result.metadata, **(metadata or {})}.items() if v is not None}
@@ -64,7 +66,9 @@ def judge(
         negative=is_negative(said, defect=defect),
         video_only=_video_only(result, counted),
         duplicate=bool(result.duplicate_of) and "dataset.duplicate" not in overruled,
-        held_out=held_out_by(result.metadata, contract),
+        held_out=f"The holdout '{holdout}' keeps it from training."
+        if holdout
+        else _held_out_by(result, contract),
     )
     reasons = route(case)
     sound = Behaviour.PASS if result.motion_checked else Behaviour.UNCHECKED
@@ -93,11 +97,13 @@ def standing(findings: Iterable[Finding], overrules: Iterable[Overrule]) -> list
     ]
 
 
-def held_out_by(metadata: Mapping[str, JsonValue], contract: Contract) -> str | None:
-    """The held-out group that an episode belongs to, such as `operator 'b'`, if any."""
+def _held_out_by(result: EpisodeResult, contract: Contract) -> str | None:
+    """Why the contract holds an episode out, if it does. Case does not count."""
     for key, values in contract.holdout.items():
-        if key in metadata and str(metadata[key]) in values:
-            return f"{key} '{metadata[key]}'"
+        value = result.task if key == "task" else result.metadata.get(key)
+        held = {each.strip().casefold() for each in values}
+        if value is not None and str(value).strip().casefold() in held:
+            return f"Its {key} '{value}' is held out."
     return None
 
 

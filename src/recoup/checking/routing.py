@@ -25,7 +25,7 @@ _LATENCY_CODES = ("time.latency", "time.swing")
 class Case:
     """All that routing depends on. `findings` are those that nobody has overruled.
 
-    `codes` also holds what was said once for the whole dataset.
+    `codes` also holds what was said once for the whole dataset. `held_out` gives the reason.
     """
 
     assessment: Resolved
@@ -88,7 +88,7 @@ def _as_success(case: Case) -> Routing:
     unfit = list(_unfit_for_imitation(case))
     for chosen, reason in unfit or [(Route.TRAINING, "It is a clean success.")]:
         if case.held_out and chosen in (Route.TRAINING, Route.RECOVERY):
-            yield Route.EVALUATION, f"{reason} Its {case.held_out} is held out."
+            yield Route.EVALUATION, f"{reason} {case.held_out}"
         else:
             yield chosen, reason
 

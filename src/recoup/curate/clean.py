@@ -96,6 +96,7 @@ def clean(
             "lerobot-v2.1" if version == "v2.1" else "lerobot-v3",
             manifest.layout.rate_hz,
             "png" if is_lerobot and _has_no_video(first) else None,
+            account,
             trains="train" in manifest.splits,
         )
         written.largest_shift_s = account.largest_shift_s
@@ -183,13 +184,16 @@ def _why_unusable(result: EpisodeResult) -> str:
 
 def _planned(recipe: Recipe, candidates: Sequence[Candidate], load: Load) -> Manifest:
     try:
-        return make_plan(recipe, candidates, load, name="clean").manifest
+        plan = make_plan(recipe, candidates, load, name="clean")
     except ReleaseError as error:
         raise ReleaseError(
             error.cause,
             "Clean one dataset at a time, choose a rate with --fps, or ingest them and build a "
             "release, whose recipe can rename and drop streams.",
         ) from None
+    # What would block a release is said, without its last sentence, which is a remedy for recipes.
+    blocking = (f"{problem.message.rpartition('. ')[0]}." for problem in plan.problems)
+    return plan.manifest.model_copy(update={"notes": (*blocking, *plan.manifest.notes)})
 
 
 def _samples(

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import h5py
@@ -15,15 +15,17 @@ from recoup.formats.writing import (
     arm_and_grippers,
     joined,
     measured_times,
+    note_spare_actions,
     on_grid,
     pictures,
     with_streams,
 )
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError
-from recoup.model.resolution import resolve
+from recoup.model.label import is_assisted, is_negative
+from recoup.model.resolution import Resolved, resolve
 from recoup.model.stream import Camera, Stream
-from recoup.model.vocabulary import Outcome, Role
+from recoup.model.vocabulary import FAILURES, Outcome, Role
 from recoup.runtime.files import PathLike, new_folder
 
 FILE_NAME = "dataset.hdf5"
@@ -33,17 +35,27 @@ _OBSERVED = (Role.STATE, Role.EFFORT, Role.FORCE, Role.CAMERA)
 _OWN_NAMES = ("rewards", "dones", "states")
 
 
-def write_robomimic(episodes: Iterable[Episode], out: PathLike, *, fps: float) -> Written:
+def write_robomimic(
+    episodes: Iterable[Episode],
+    out: PathLike,
+    *,
+    fps: float,
+    settled: Mapping[str | None, tuple[Resolved, bool]] | None = None,
+) -> Written:
     """Write episodes, each with one sample per row of every stream, to `out/dataset.hdf5`.
 
-    There is a mask for each split (`train`, `valid`, ...) and for each known outcome.
+    There is a mask for each split (`train`, `valid`, ...), for each known outcome, and for each
+    outcome in each split. `settled` gives, by id, an episode's assessment and whether it is a
+    negative; without it the episode's labels decide.
     """
     written = Written()
     masks: dict[str, list[str]] = defaultdict(list)
     with new_folder(Path(out)) as root, h5py.File(root / FILE_NAME, "w") as file:
         data = file.create_group("data")
         first: dict[str, int] = {}
-        for episode in map(_arranged, on_grid(episodes, fps, written)):
+        for given in on_grid(episodes, fps, written):
+            note_spare_actions(given, written)
+            episode = _arranged(given)
             name = f"demo_{written.episodes}"
             widths = {key: getattr(stream, "width", 0) for key, stream in episode.streams.items()}
             if differing := widths.items() ^ (first := first or widths).items():
@@ -55,7 +67,7 @@ def write_robomimic(episodes: Iterable[Episode], out: PathLike, *, fps: float) -
             _write_demo(data.create_group(name), episode, written)
             if (times_ns := measured_times(episode)) is not None:
                 file[f"recoup/source_time_ns/{name}"] = times_ns
-            for mask in _masks(episode):
+            for mask in _masks(episode, (settled or {}).get(episode.id)):
                 masks[mask].append(name)
             if not written.episodes:
                 data.attrs["env_args"] = _environment(episode, fps)
@@ -116,11 +128,18 @@ def _write_demo(demo: h5py.Group, episode: Episode, written: Written) -> None:
         )
 
 
-def _masks(episode: Episode) -> list[str]:
+def _masks(episode: Episode, settled: tuple[Resolved, bool] | None) -> list[str]:
     split = re.sub(r"\W+", "_", str(episode.metadata.get("split") or "train"))
-    outcome = resolve(episode.labels).outcome
-    masks = ["valid" if split in ("val", "validation") else split]
-    return masks if outcome is Outcome.UNKNOWN else [*masks, f"outcome_{outcome}"]
+    split = "valid" if split in ("val", "validation") else split
+    said, negative = settled or (own := resolve(episode.labels), is_negative(own, defect=False))
+    if said.outcome is Outcome.UNKNOWN:
+        return [split]
+    mask = f"outcome_{said.outcome}"
+    if said.outcome in FAILURES and not negative:
+        mask = "not_negative"
+    elif said.outcome is Outcome.SUCCESS and is_assisted(said):
+        mask = f"outcome_{Outcome.SUCCESS_WITH_CORRECTION}"
+    return [split, mask, f"{mask}_{split}"]
 
 
 def _environment(episode: Episode, fps: float) -> str:

@@ -91,6 +91,17 @@ def arm_and_grippers(episode: Episode, role: Role) -> list[Signal]:
     return [first, *(s for s in grippers if s.quantity is grippers[0].quantity)]
 
 
+def note_spare_actions(episode: Episode, written: Written) -> None:
+    """Name the commands, such as a second arm's, that are left out of what trainers predict."""
+    main = [signal.name for signal in arm_and_grippers(episode, Role.ACTION)]
+    spare = [signal.name for signal in episode.signals(Role.ACTION) if signal.name not in main]
+    if spare and "action" not in episode.streams:
+        written.note(
+            f"The action that trainers read holds {', '.join(main)}, and not {', '.join(spare)}. "
+            "To choose, put merge = { action = [...] } under a recipe's [transform]."
+        )
+
+
 def joined(signals: Sequence[Signal]) -> Signal:
     """The columns of several signals side by side."""
     if len(signals) == 1:

@@ -22,8 +22,15 @@ class IntervalKind(StrEnum):
 
 
 class _Span(Settings):
+    """`marked_by` is `source:author` where a label repeats a stretch that another had marked."""
+
     start_s: float = Field(ge=0)
     end_s: float
+    marked_by: str = ""
+
+    def credited_to(self, voice: str) -> Self:
+        """The same stretch as marked by `voice`, or by its own label's author if that is empty."""
+        return self if voice == self.marked_by else self.model_copy(update={"marked_by": voice})
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:
@@ -56,7 +63,7 @@ class Intervention(_Span):
     @property
     def missing(self) -> tuple[str, ...]:
         """The fields that a complete record would also have."""
-        return tuple(name for name, value in self if value is None or value == "")
+        return tuple(name for name, value in self if value in (None, "") and name != "marked_by")
 
 
 class Assessment(Settings):

@@ -7,7 +7,8 @@
 3. Authors of that source who differ on the outcome are settled by the rule; an unsettled outcome
    is `unknown`. Details come from the authors who agree with the settled outcome, by majority. A
    tie goes to what keeps the attempt from the negatives, and otherwise to the latest. Of
-   lists of intervals or interventions, the one that was set last counts.
+   lists of intervals or interventions, the one that was set last counts, and its source is the
+   least trusted that marked any of its stretches.
 """
 
 from collections.abc import Iterable, Sequence
@@ -89,11 +90,14 @@ def resolve(labels: Iterable[Label], rule: Rule = Rule.MAJORITY) -> Resolved:
     agreeing = [label for label in voices if _compatible(label.outcome, values.get("outcome"))]
     for name in _FIELDS[1:]:
         if deciding := _most_trusted(agreeing if name in _ABOUT_OUTCOME else voices, name):
-            said = [getattr(label, name) for label in deciding]
-            values[name] = (
-                _set_last(name, deciding, labels) if name in LISTS else _detail(name, said)
-            )
             sources[name] = deciding[0].source
+            if name in LISTS:
+                spans = _set_last(name, deciding, labels)
+                values[name] = tuple(span.credited_to("") for span in spans)
+                marked = {sources[name], *(span.marked_by.partition(":")[0] for span in spans)}
+                sources[name] = next(source for source in reversed(_TRUST) if source in marked)
+            else:
+                values[name] = _detail(name, [getattr(label, name) for label in deciding])
     stated = [label for label in voices if label.source is not LabelSource.ASSUMED]
     disputed = tuple(name for name in _FIELDS if _differ(stated, name))
     return Resolved(**values, disputed=disputed, sources=sources)

@@ -35,6 +35,7 @@ class Kind(StrEnum):
     SPLIT = "attempt.split"
     DECLARED = "attempt.declared"
     RETAINED = "attempt.retained"
+    HELD_OUT = "attempt.held_out"
     RECLAIMED = "attempt.reclaimed"
     RESTORED = "attempt.restored"
     FILE_KEPT = "file.kept"
@@ -117,6 +118,7 @@ class History:
     metadata: dict[str, JsonValue] = field(default_factory=dict)
     overrules: dict[tuple[str, str | None], Overrule] = field(default_factory=dict)
     retention: Purpose | None = None
+    holdout: str | None = None
     reclaimed: bool = False
     parts: list[str] = field(default_factory=list)
     retries: list[str] = field(default_factory=list)
@@ -182,6 +184,8 @@ class History:
                 self.declared = data
             case Kind.RETAINED:
                 self.retention = Purpose(data["purpose"])
+            case Kind.HELD_OUT:
+                self.holdout = data["holdout"]
             case Kind.RECLAIMED | Kind.RESTORED:
                 self.reclaimed = event.kind == Kind.RECLAIMED
             case _:

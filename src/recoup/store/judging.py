@@ -67,7 +67,9 @@ def make_record(history: History, whole: History, contract: Contract) -> Record:
     if history.declared:
         labels = (*inherited_labels(whole.labels, tuple(history.declared["span_s"])), *labels)
     overrules = tuple((whole.overrules | history.overrules).values())
-    judged = _still_shared(judge(result, contract, labels=labels, overrules=overrules), contract)
+    holdout = history.holdout or whole.holdout
+    judged = judge(result, contract, labels=labels, overrules=overrules, holdout=holdout)
+    judged = _still_shared(judged, contract)
     gating, place = whole.gating, whole.place
     fields: dict[str, Any] = {
         "dataset": place.dataset if place else "",

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from recoup.checking.result import EpisodeResult
+from recoup.formats.encode import video_range
 from recoup.formats.images import ImageFrames
 from recoup.formats.video import VideoFile
 from recoup.model.episode import Episode, Marker
@@ -115,6 +116,12 @@ def _frames_in(frames: Frames, held: range) -> Frames:
 class _FrameRange:
     whole: Frames
     held: range
+
+    @property
+    def file(self) -> Frames | None:
+        """The same range of a video file, if it is one, so that an export can copy it."""
+        whole = video_range(self.whole)
+        return None if whole is None else _frames_in(whole, self.held)
 
     def count(self) -> int:
         return len(range(self.whole.count())[self.held.start : self.held.stop])

@@ -35,7 +35,7 @@ def test_stretches_add_up_and_an_intervention_is_kept_whole(store):
     assert recoup("label", 0, "--intervention", json.dumps(takeover)).err == ""
     said = store.get(0).assessment
     assert [i.name for i in said.intervals] == ["reach", "off_protocol"]
-    assert [i.model_dump() for i in said.interventions] == [takeover]
+    assert [i.model_dump(exclude_defaults=True) for i in said.interventions] == [takeover]
 
 
 def test_a_boundary_makes_two_attempts_with_their_own_outcomes(store):

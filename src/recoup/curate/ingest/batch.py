@@ -194,7 +194,12 @@ class Batch:
             metadata = {**history.metadata, **step.metadata}
             labels, overrules = (*history.labels, *step.labels), history.overrules.values()
             result = judge(
-                result, self._run.contract, labels=labels, overrules=overrules, metadata=metadata
+                result,
+                self._run.contract,
+                labels=labels,
+                overrules=overrules,
+                metadata=metadata,
+                holdout=history.holdout,
             )
         tally.episodes.append(result)
         if step.is_first:

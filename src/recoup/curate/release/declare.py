@@ -9,6 +9,7 @@ from recoup.curate.release.holdout import Holdout, held_out, in_groups
 from recoup.curate.release.ledger import DECLARED, FROZEN, ReleaseInfo, StoreLike
 from recoup.model.errors import ReleaseError, UsageError, suggest
 from recoup.store.catalogue import Catalogue
+from recoup.store.history import Kind
 
 
 def list_holdouts(store: StoreLike = None) -> list[Holdout]:
@@ -68,11 +69,15 @@ def declare_holdout(
         holdout = Holdout(
             name=name, groups=chosen, episodes=members, recordings=around, reason=reason
         )
+        kept_out = set().union(*held_out([holdout], everyone))
+        kept_out = kept_out.difference(*held_out([], everyone)).union(members)
         if not despite_releases:
-            _refuse_if_trained_on(transaction, holdout, everyone)
+            _refuse_if_trained_on(transaction, kept_out)
         payload = holdout.model_dump(mode="json", exclude={"name"}) | {"asked": asked}
         transaction.append(DECLARED, name, payload, once=True)
         transaction.pin(f"holdout:{name}", members)
+        for id in sorted(kept_out):
+            transaction.note(Kind.HELD_OUT, id, {"holdout": name})
     return holdout
 
 
@@ -103,11 +108,7 @@ def _draw_groups(key: str, share: float, name: str, everyone: Sequence[Candidate
     return values[:count]
 
 
-def _refuse_if_trained_on(
-    catalogue: Catalogue, holdout: Holdout, everyone: Sequence[Candidate]
-) -> None:
-    with_it = set().union(*held_out([holdout], everyone))
-    kept_out = with_it - set().union(*held_out([], everyone)) | set(holdout.episodes)
+def _refuse_if_trained_on(catalogue: Catalogue, kept_out: set[str]) -> None:
     pins = catalogue.pins()
     for info in map(ReleaseInfo.of, catalogue.events(FROZEN)):
         seen = kept_out.intersection(pins.get(ledger.holder(info.name), ()))

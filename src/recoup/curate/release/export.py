@@ -10,7 +10,7 @@ from typing import Any
 
 from recoup.curate.release import ledger
 from recoup.curate.release.build import holdout_leaks
-from recoup.curate.release.candidate import ReleaseBlockedError
+from recoup.curate.release.candidate import ReleaseBlockedError, attempts
 from recoup.curate.release.card import card
 from recoup.curate.release.farming import Farm
 from recoup.curate.release.ledger import StoreLike
@@ -27,6 +27,7 @@ from recoup.runtime import mirror, s3
 from recoup.runtime.executor import Executor, ExecutorLike, LocalExecutor, choose_executor
 from recoup.runtime.files import PathLike, new_folder
 from recoup.store.copies import hash_file
+from recoup.store.record import Purpose
 from recoup.store.store import Store
 
 FORMATS = ("lerobot-v3", "lerobot-v2.1", "oopsie", "robomimic")
@@ -77,7 +78,9 @@ def export_release(
         place = s3.parse(out) if s3.is_url(out) else Path(out).expanduser()
         if _is_inside(place, held):
             raise UsageError(f"{place} is inside the store.", "Choose a folder outside it.")
-        release = _cleared(held, open_release(name, held), split)
+        release = _cleared(held, open_release(name, held, despite_holdout=True), split)
+        if isinstance(place, Path):
+            _refuse_if_in_a_source(place, held, release)
         fill = partial(_fill, held, release, format, split, codec, chosen, progress)
         if isinstance(place, Path):
             with new_folder(place) as aside:
@@ -95,6 +98,17 @@ def export_release(
 def _is_inside(place: Path | str, store: Store) -> bool:
     full = place.resolve() if isinstance(place, Path) else Path(place)
     return full.is_relative_to(store.path) or full.is_relative_to(store.vault.root)
+
+
+def _refuse_if_in_a_source(folder: Path, store: Store, release: Release) -> None:
+    datasets = [each for each in folder.resolve().parents if (each / "meta/info.json").is_file()]
+    members = (member.id for member in release.manifest.episodes)
+    for record in store.by_id(members) if datasets else ():
+        if Path(record.source.path) in datasets:
+            raise UsageError(
+                f"{folder} lies inside the source {record.dataset}, which is never changed.",
+                "Choose a folder outside it.",
+            )
 
 
 def _fill(
@@ -119,7 +133,7 @@ def _fill(
     with closing(made) if made else nullcontext():
         episodes = counted(made or release.samples(split), account, total, progress)
         rate_hz = manifest.layout.rate_hz
-        written = write(episodes, folder, format, rate_hz, codec, trains=trains)
+        written = write(episodes, folder, format, rate_hz, codec, account, trains=trains)
     if farm:
         written.copied_videos -= farm.encoded_videos
         written.encoded_videos += farm.encoded_videos
@@ -177,6 +191,7 @@ def write(
     format: str,
     rate_hz: float,
     codec: str | None,
+    account: Account,
     *,
     trains: bool,
 ) -> Written:
@@ -188,7 +203,7 @@ def write(
     if format == "robomimic":
         from recoup.formats.robomimic_writer import write_robomimic
 
-        return write_robomimic(episodes, folder, fps=rate_hz)
+        return write_robomimic(episodes, folder, fps=rate_hz, settled=account.settled)
     from recoup.formats.lerobot.writer import write_lerobot
 
     written = write_lerobot(
@@ -236,8 +251,12 @@ def _cleared(store: Store, release: Release, split: str | None) -> Release:
         metadata |= {key: now[key] for key in TERMS if key in now}
         return member.model_copy(update={"metadata": metadata})
 
-    episodes = tuple(map(updated, members))
-    return replace(release, manifest=manifest.model_copy(update={"episodes": episodes}))
+    notes = manifest.notes
+    if discarded := sum(record.retention is Purpose.DISCARD for record in today.values()):
+        said = f"Discarded since the freeze, but still in this release: {attempts(discarded)}."
+        notes = (f"{said} A new release would leave that out.", *notes)
+    now = {"episodes": tuple(map(updated, members)), "notes": notes}
+    return replace(release, manifest=manifest.model_copy(update=now))
 
 
 def _write_index(

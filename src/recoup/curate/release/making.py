@@ -112,7 +112,9 @@ class Account:
     def __init__(self) -> None:
         self.largest_shift_s = 0.0
         self.rows: list[dict[str, JsonValue]] = []
+        self.settled: dict[str | None, tuple[Resolved, bool]] = {}
         self._changes: list[Changes] = []
+        self._untasked = 0
         self._assumptions: dict[str, None] = {}
         self._overruled: Counter[str] = Counter()
 
@@ -120,8 +122,10 @@ class Account:
         """Count a sample, and hand on its episode."""
         episode, member = sample.episode, sample.member
         self.largest_shift_s = max(self.largest_shift_s, round(sample.changes.largest_shift_s, 6))
+        self.settled[episode.id] = (sample.assessment, member.negative)
         self._changes.append(sample.changes)
         self._assumptions |= dict.fromkeys(episode.assumptions)
+        self._untasked += not episode.task
         self._overruled.update(_overruled_flags(sample))
         self.rows.append(
             {
@@ -151,6 +155,10 @@ class Account:
             if counts := [count for change in self._changes if (count := getattr(change, field))]:
                 where = f"in {len(counts):,} of {len(self._changes):,} episodes"
                 notes.append(f"{text}: {sum(counts):,}, {where}.")
+        if 0 < self._untasked < len(self.rows):
+            notes.append(
+                f"The task text is empty in {self._untasked:,} of {len(self.rows):,} episodes."
+            )
         if held := dict.fromkeys(name for change in self._changes for name in change.held):
             notes.append(f"Not sent throughout, so values are held: {', '.join(held)}.")
         notes += [

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recoup.curate.release import ledger
+from recoup.curate.release.build import holdout_leaks
+from recoup.curate.release.candidate import ReleaseBlockedError
 from recoup.curate.release.ledger import ReleaseInfo, StoreLike
 from recoup.curate.release.making import Reader, Sample, by_split, samples
 from recoup.curate.release.manifest import Manifest, Member
@@ -22,11 +24,21 @@ _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 Streams = str | Sequence[str] | None
 
 
-def open_release(name: str, store: StoreLike = None) -> "Release":
-    """A frozen release, to read episodes, arrays and windows from. It holds no file open."""
+def open_release(name: str, store: StoreLike = None, *, despite_holdout: bool = False) -> "Release":
+    """A frozen release, to read episodes, arrays and windows from. It holds no file open.
+
+    A training release with attempts that were held out after it was frozen raises
+    `ReleaseBlockedError`, unless `despite_holdout`.
+    """
     with ledger.opened(store) as held:
         info = ledger.find_release(held, name)
         manifest = ledger.read_manifest(held, info)
+        if leaks := [] if despite_holdout else list(holdout_leaks(held, manifest)):
+            raise ReleaseBlockedError(
+                f"'{name}' cannot be trained on. {leaks[0].message}",
+                "To read it for another purpose, use open_release(..., despite_holdout=True).",
+                leaks,
+            )
         return Release(info, manifest, readers_of(held, manifest))
 
 

@@ -79,9 +79,8 @@ def label_attempts(
                 spelt = {word_key(mode): mode for mode in change.vocabulary(record).modes}
                 said["mode"] = spelt.get(word_key(said["mode"]), said["mode"])
             if said or not (metadata or boundaries_s):
-                labels.append(
-                    (record.id, parse_settings(Label, stamp | said, "The label", LabelError))
-                )
+                label = parse_settings(Label, stamp | said, "The label", LabelError)
+                labels.append((record.id, credited(record, label)))
         warnings = [*change.add_labels(labels), *_incomplete(interventions)]
         if metadata:
             change.set_metadata(records, metadata, author=author)
@@ -105,7 +104,7 @@ def undo_labels(
     author = default_author() if author is None else author
     with store.transaction() as change:
         records = _named(change, attempts, dataset)
-        change.add_labels((record.id, _undoing(record, author)) for record in records)
+        change.add_labels((r.id, credited(r, _undoing(r, author))) for r in records)
         return Labelled(tuple(change.by_id(r.id for r in records)), len(records), ())
 
 
@@ -119,6 +118,23 @@ def beside_current(
     gone = {IntervalKind.ATTEMPT, *(interval.kind for interval in intervals if replace)}
     kept = [each for each in record.assessment.intervals or () if each.kind not in gone]
     return tuple(sorted(dict.fromkeys([*kept, *intervals]), key=lambda i: (i.start_s, i.kind)))
+
+
+def credited(record: Record, label: Label) -> Label:
+    """The label, in which each stretch that another had marked before says who that was."""
+    own, lists = f"{label.source}:{label.author}", {}
+    for name in (name for name in LISTS if getattr(label, name)):
+        first = [
+            (span.credited_to(""), span.marked_by or f"{earlier.source}:{earlier.author}")
+            for earlier in record.labels
+            if earlier.source is not LabelSource.MODEL
+            for span in getattr(earlier, name) or ()
+        ]
+        voices = (
+            (s, next((by for was, by in first if was == s), own)) for s in getattr(label, name)
+        )
+        lists[name] = tuple(span if by == own else span.credited_to(by) for span, by in voices)
+    return label.model_copy(update=lists)
 
 
 def _named(

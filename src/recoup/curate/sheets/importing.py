@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from recoup.curate.review.marking import beside_current
+from recoup.curate.review.marking import beside_current, credited
 from recoup.curate.review.rubric import current_rubric
 from recoup.curate.sheets import merging
 from recoup.curate.sheets.columns import POSITION, Columns, locate
@@ -226,7 +226,8 @@ class _Import:
         if statement.spans:
             spans = [*said.get("intervals", ()), *statement.spans]
             said["intervals"] = beside_current(record, spans, replace=True)
-        return parse_settings(Label, said, "The label", LabelError)
+        label = parse_settings(Label, said, "The label", LabelError)
+        return credited(record, label) if statement.spans else label
 
     def _describe(self, statements: list[tuple[str, Statement]]) -> int:
         alike = defaultdict(list)

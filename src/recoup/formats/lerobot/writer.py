@@ -33,7 +33,14 @@ from recoup.formats.lerobot.writer_statistics import (
 )
 from recoup.formats.record import RECORD_SCHEMA, describe
 from recoup.formats.video import video_index
-from recoup.formats.writing import Written, clip_of, measured_times, on_grid, pictures
+from recoup.formats.writing import (
+    Written,
+    clip_of,
+    measured_times,
+    note_spare_actions,
+    on_grid,
+    pictures,
+)
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError, UsageError, suggest
 from recoup.model.stream import Camera, Frames
@@ -118,6 +125,7 @@ class _Export:
     def add(self, episode: Episode, *, trains: bool, record: bool) -> None:
         """Write the next episode."""
         index, first_row = self.written.episodes, self.written.steps
+        note_spare_actions(episode, self.written)
         episode = features.as_features(episode)
         if not index:
             self._declare(episode)
