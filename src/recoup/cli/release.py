@@ -44,7 +44,7 @@ def build(
 
     plan = plan_release(recipe, name=name, store=store, position=position)
     if not as_json:
-        report.print_manifest(plan.manifest, verbose=verbose)
+        report.print_plan(plan, verbose=verbose)
     built = None if dry_run or plan.problems else build_release(plan, store=store)
     if as_json:
         state = {
@@ -143,13 +143,14 @@ def show(
     from recoup.curate.release.card import recipe_text
     from recoup.curate.release.ledger import manifest_bytes
     from recoup.curate.release.manifest import Manifest
-    from recoup.report.release import print_manifest
+    from recoup.curate.release.plan import Plan
+    from recoup.report.release import print_plan
 
     raw = manifest_bytes(name, store)
     if as_json and not recipe:
         sys.stdout.write(raw.decode())
     elif not recipe:
-        print_manifest(Manifest.from_bytes(raw), verbose=verbose)
+        print_plan(Plan.of(Manifest.from_bytes(raw)), verbose=verbose)
     elif as_json:
         options.print_json(Manifest.from_bytes(raw).recipe.as_json())
     else:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from recoup.curate.release.export import Exported
     from recoup.curate.release.holdout import Holdout
     from recoup.curate.release.ledger import ReleaseInfo
+    from recoup.curate.release.plan import Plan
     from recoup.curate.release.verify import Verification
 
 _MOST_ROWS = 10
@@ -27,13 +28,14 @@ _MOST_ROWS = 10
 Row = tuple[Text | str, ...]
 
 
-def print_manifest(manifest: Manifest, *, verbose: bool = False) -> None:
+def print_plan(plan: "Plan", *, verbose: bool = False) -> None:
     """What a release takes and leaves out. `verbose` lists every attempt."""
+    manifest = plan.manifest if verbose else plan.preview.outline
     screen, total, layout = console(), manifest.total, manifest.layout
     recipe = printable(manifest.recipe.name or "unnamed")
     about = f"recipe {recipe} · {manifest.recipe.purpose} · ledger position {manifest.position:,}"
     screen.print(Text.assemble((printable(manifest.name), "bold"), "  ", (about, "dim")))
-    lasting = _duration(sum(member.released_s for member in manifest.episodes))
+    lasting = _duration(plan.preview.released_s)
     screen.print(
         Text(
             f"\n{total.selected:,} of {counted(total.raw, 'attempt')} selected: "
@@ -45,7 +47,7 @@ def print_manifest(manifest: Manifest, *, verbose: bool = False) -> None:
     streams = (f"{n} ({s.columns})" if s.columns else n for n, s in layout.streams.items())
     print_rows(screen, "", [("Splits", " · ".join(splits)), ("Streams", ", ".join(streams))])
     print_rows(screen, "Raw and released", _conditions(manifest, verbose))
-    several = len({one.dataset for one in (*manifest.episodes, *manifest.excluded)}) > 1
+    several = plan.preview.datasets > 1
     left_out: list[Row] = [
         (_number(len(held)), f"{why}: {_names(held, several)}")
         for why, held in reasons(manifest.excluded)

@@ -106,6 +106,13 @@ class Catalogue:
         """The matching attempts, a few in memory at a time."""
         return self.by_id(self.ids(where))
 
+    def iter_json(self, where: Filter | None = None) -> Iterator[str]:
+        """The matching records as JSON text, oldest first, from one query."""
+        query = sa.select(schema.records.c.record).where(queries.selected(where))
+        query = query.join(attempts, attempts.c.seq == schema.records.c.seq)
+        with self.reading() as connection:
+            yield from connection.scalars(query.order_by(attempts.c.seq)).all()
+
     def by_id(self, ids: Iterable[str]) -> Iterator[Record]:
         """The records with exactly these ids, in this order."""
         return map(_parsed, self.json_by_id(ids))

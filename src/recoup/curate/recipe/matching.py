@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -60,7 +60,12 @@ def episode_names(result: EpisodeResult) -> list[str]:
 
 def dataset_name(result: EpisodeResult) -> str:
     """What the store calls the attempt's dataset, or else the last part of its path."""
-    return getattr(result, "dataset", "") or PurePath(result.source.path).name
+    return getattr(result, "dataset", "") or _last_part(result.source.path)
+
+
+@lru_cache(maxsize=1024)
+def _last_part(path: str) -> str:
+    return PurePath(path).name
 
 
 def conditions(selector: Selector, *, excluding: bool = False) -> list[Condition]:

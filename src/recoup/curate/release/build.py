@@ -46,11 +46,11 @@ def plan_release(
     name = ledger.check_name(recipe.name if name is None else name, "release")
     with ledger.opened(store) as held:
         if (built := _existing(held, name, recipe, position)) is not None:
-            return Plan(built.manifest)
+            return Plan.of(built.manifest)
         if position is None:
             return replan(held, recipe, name, _position(held))
         plan = replan(held, recipe, name, position)
-        return Plan(plan.manifest, (*plan.problems, *holdout_leaks(held, plan.manifest)))
+        return Plan.of(plan.manifest, (*plan.problems, *holdout_leaks(held, plan.manifest)))
 
 
 def replan(store: Store, recipe: Recipe, name: str, position: int) -> Plan:
@@ -94,7 +94,7 @@ def _freeze(store: Store, plan: Plan) -> Built:
             return built
         current = _position(transaction) == manifest.position
         if not current:
-            Plan(manifest, tuple(holdout_leaks(transaction, manifest))).refuse_if_blocked()
+            Plan.of(manifest, holdout_leaks(transaction, manifest)).refuse_if_blocked()
         sha256 = transaction.keep(raw)
         transaction.pin(ledger.holder(manifest.name), [member.id for member in manifest.episodes])
         payload = {

@@ -1,7 +1,7 @@
 """An attempt on its way through a plan, and what a plan has to say."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,9 +14,9 @@ from recoup.model.errors import ReleaseError
 
 _OWN_FIELDS: dict[str, Callable[[EpisodeResult], str | None]] = {
     "episode": lambda r: r.id,
-    "dataset": lambda r: dataset_name(r),
+    "dataset": dataset_name,
     "task": lambda r: r.task,
-    "outcome": lambda r: r.outcome.value,
+    "outcome": lambda r: str(r.outcome),
     "cause": lambda r: r.cause.value,
     "mode": lambda r: r.assessment.mode,
 }
@@ -85,6 +85,16 @@ def group_of(result: EpisodeResult, key: str) -> str | None:
         parts = [group_of(result, part.strip()) for part in key.split("+")]
         return None if None in parts else " + ".join(map(str, parts))
     return ", ".join(metadata_values(result, key)) or None
+
+
+def groups_of(candidates: Sequence[Candidate], key: str) -> list[str | None]:
+    """`group_of` for each attempt. Plain text, which most values are, takes a shorter way."""
+    results = [candidate.result for candidate in candidates]
+    if key in _OWN_FIELDS:
+        return list(map(_OWN_FIELDS[key], results))
+    return [
+        v or None if type(v := r.metadata.get(key)) is str else group_of(r, key) for r in results
+    ]
 
 
 def draw(*words: object) -> float:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
+from recoup.curate.release.brief import briefs, whole
 from recoup.curate.release.candidate import Candidate
 from recoup.curate.release.holdout import Holdout
 from recoup.curate.release.manifest import Manifest
@@ -112,7 +112,7 @@ def candidates(catalogue: Catalogue) -> list[Candidate]:
     """Every attempt, oldest first."""
     return [
         Candidate(r, catalogue.contract(r), r.revision, _lacks(r), r.parent)
-        for r in catalogue.iter_records()
+        for r in briefs(catalogue.iter_json())
     ]
 
 
@@ -126,7 +126,7 @@ def _lacks(record: Record) -> str | None:
 
 def loaders(catalogue: Catalogue, wanted: Sequence[Candidate]) -> list[Callable[[], Episode]]:
     """A way to read each of these attempts, which came from `candidates`."""
-    records: list[Any] = [candidate.result for candidate in wanted]
+    records = [whole(candidate.result) for candidate in wanted]
     return [entry.load for entry in catalogue.entries(records)]
 
 

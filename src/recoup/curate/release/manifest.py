@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -37,6 +37,11 @@ class Cut(_Part):
 
 
 WHOLE = (Cut(),)
+
+
+def lasting_s(cuts: Iterable[Cut], duration_s: float) -> float:
+    """How long these cuts of one attempt last together."""
+    return duration_s if cuts is WHOLE else sum((c.end_s or duration_s) - c.start_s for c in cuts)
 
 
 class Named(_Part):
@@ -82,8 +87,7 @@ class Member(Named):
     @property
     def released_s(self) -> float:
         """How long those last together."""
-        lengths = ((cut.end_s or self.duration_s) - cut.start_s for cut in self.cuts)
-        return sum(lengths) * self.repeats
+        return lasting_s(self.cuts, self.duration_s) * self.repeats
 
 
 class Excluded(Named):
@@ -129,6 +133,14 @@ class Manifest(_Part):
     episodes: tuple[Member, ...]
     excluded: tuple[Excluded, ...]
 
+    def preview(self) -> "Preview":
+        """The release in brief."""
+        return Preview(
+            self.model_copy(update={"episodes": ()}),
+            released_s=sum(member.released_s for member in self.episodes),
+            datasets=len({one.dataset for one in (*self.episodes, *self.excluded)}),
+        )
+
     def head(self) -> dict[str, Any]:
         """Everything but the lists of attempts, as plain data."""
         data = self.model_dump(mode="json", by_alias=True, exclude={*_ONE_PER_LINE, "recipe"})
@@ -164,6 +176,14 @@ class Manifest(_Part):
             return cls.model_validate(data)
         except (ValueError, KeyError, TypeError):
             raise ReleaseError(f"{where} is damaged.", "Restore it from a backup.") from None
+
+
+class Preview(NamedTuple):
+    """A manifest without its `episodes`, how long those last, and the number of datasets seen."""
+
+    outline: Manifest
+    released_s: float
+    datasets: int
 
 
 def _lines(items: Iterable[str]) -> str:

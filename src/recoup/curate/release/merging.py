@@ -11,6 +11,7 @@ import numpy as np
 
 from recoup.checking.result import StreamSummary
 from recoup.curate.recipe.model import Resample, Transform
+from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import Candidate, attempts, titles
 from recoup.curate.release.segments import keep_cuts, without
 from recoup.curate.transform.apply import GAP, SOURCE_TIME, Layout, Recording
@@ -93,7 +94,7 @@ def _kinds(transform: Transform, selected: Sequence[Candidate]) -> list[_Kind]:
         streams = {name: s for name, s in candidate.result.streams.items() if s.samples}
         key = (*streams, *map(_SHAPE, streams.values()))
         if (kind := kinds.get(key)) is None:
-            shapes = {name: Shape.of(stream) for name, stream in streams.items()}
+            shapes = {name: Shape.of(whole(candidate.result).streams[name]) for name in streams}
             kind = kinds[key] = _Kind(wire(shapes, transform), {})
         kind.timings.setdefault(tuple(map(_TIMING, streams.values())), []).append(candidate)
     return list(kinds.values())

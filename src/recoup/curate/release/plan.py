@@ -1,24 +1,36 @@
 """From a recipe and judged attempts to a plan, which preview, manifest and export all share."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from recoup.curate.recipe.matching import dataset_name
 from recoup.curate.recipe.model import SPLITS, Recipe
 from recoup.curate.release import lag, selection
 from recoup.curate.release.balance import reweight
+from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import (
     Candidate,
     Problem,
     ReleaseBlockedError,
     attempts,
-    group_of,
+    groups_of,
     remaining,
+    titles,
 )
 from recoup.curate.release.holdout import Holdout, guard
-from recoup.curate.release.manifest import ContractUsed, Excluded, Manifest, Member, Tally
+from recoup.curate.release.ledger import bulk
+from recoup.curate.release.manifest import (
+    ContractUsed,
+    Excluded,
+    Manifest,
+    Member,
+    Preview,
+    Tally,
+    lasting_s,
+)
 from recoup.curate.release.merging import Load, merge
 from recoup.curate.release.rights import unmet_rights
 from recoup.curate.release.segments import cut_all
@@ -26,20 +38,36 @@ from recoup.curate.release.spelling import check_spelling, idle_exclusions
 from recoup.curate.release.splits import deal
 from recoup.curate.transform.apply import Layout
 from recoup.model.errors import ReleaseError
-from recoup.model.vocabulary import LabelSource
+from recoup.model.vocabulary import LabelSource, Outcome
 
 NO_VALUE = "(none)"
 
 _USUAL_CONDITIONS = ("dataset", "task", "cell", "scene", "operator", "robot", "site", "session")
 _MOST_VALUES = 30
+_HOW_IT_WENT = {"alternatives", "assisted", "behaviour", "has", "near_miss", "quality", "recovered"}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a build would freeze, and the `problems` that forbid it."""
+    """What a build would freeze, and the `problems` that forbid it.
 
-    manifest: Manifest
+    Listing every attempt takes longer than planning, so `manifest` does it when first asked for.
+    """
+
+    preview: Preview
+    members: Callable[[], Iterable[Member]] = field(repr=False)
     problems: tuple[Problem, ...] = ()
+
+    @classmethod
+    def of(cls, manifest: Manifest, problems: Iterable[Problem] = ()) -> "Plan":
+        """The plan that gives this manifest."""
+        return cls(manifest.preview(), lambda: manifest.episodes, tuple(problems))
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """All that the release would be."""
+        with bulk():
+            return self.preview.outline.model_copy(update={"episodes": tuple(self.members())})
 
     def refuse_if_blocked(self) -> None:
         """Raise `ReleaseBlockedError` if there are problems."""
@@ -77,8 +105,7 @@ def make_plan(
     layout, said = merge(recipe.transform, recipe.segments.min_s, _some(candidates), load)
     notes += said + reweight(recipe, candidates)
     notes += _notes(recipe, candidates, _some(candidates))
-    manifest = describe(recipe, candidates, layout, notes, name=name, position=position)
-    return Plan(manifest, tuple(problems))
+    return _described(recipe, candidates, layout, notes, problems, name=name, position=position)
 
 
 def _some(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -89,7 +116,9 @@ def _some(candidates: Sequence[Candidate]) -> list[Candidate]:
     reasons = Counter(c.left_out[1] for c in candidates if c.left_out)
     counted = " | ".join(f"{count:,}: {reason}" for reason, count in reasons.most_common(4))
     remedy = "Loosen the recipe."
-    if "outcome is unknown" in reasons.most_common(1)[0][0]:
+    if "labels disagree" in reasons.most_common(1)[0][0]:
+        remedy = "Add a deciding label, or choose a rule with [labels] disagreement."
+    elif "outcome is unknown" in reasons.most_common(1)[0][0]:
         remedy = "Label them, ingest with --assume-outcome success, or select outcome 'unknown'."
     raise ReleaseError(
         f"The selection is empty: the recipe takes none of {attempts(len(candidates))} "
@@ -108,27 +137,47 @@ def _notes(
     sources = Counter(c.result.assessment.sources.get("outcome") for c in selected)
     if assumed := sources[LabelSource.ASSUMED]:
         notes.append(f"The outcome of {attempts(assumed)} is assumed, not observed.")
+    notes += _unfit(recipe, selected)
     if recipe.transform.lag:
         notes += lag.notes(recipe.transform.lag, selected)
-    demands = ((c.result.id, c.title, c.result.metadata, c.contract.rights) for c in selected)
+    demanded = recipe.export.rights or recipe.export.privacy
+    bound = (
+        c for c in selected if demanded or c.contract.rights.rights or c.contract.rights.privacy
+    )
+    demands = ((c.result.id, c.title, c.result.metadata, c.contract.rights) for c in bound)
     unmet = unmet_rights(recipe.export, demands)
     return notes + [f"Export will be blocked. {problem.message}" for problem in unmet]
+
+
+def _unfit(recipe: Recipe, selected: Sequence[Candidate]) -> list[str]:
+    """Whoever asks for successes, and nothing of how they went, expects some to imitate."""
+    plain = _HOW_IT_WENT.isdisjoint(recipe.select.model_dump(exclude_defaults=True))
+    trains = recipe.purpose == "training" and recipe.segments.kind == "episode"
+    if not (plain and trains and recipe.select.outcome == (Outcome.SUCCESS,)):
+        return []
+    if not (unfit := titles(c for c in selected if not c.result.usable)):
+        return []
+    return [
+        f"Taken as successes, but unfit for imitation: {unfit}. The recipe 'imitation' leaves out "
+        "takeovers, recoveries, flaws and poor behaviour."
+    ]
 
 
 def _rule(recipe: Recipe, candidate: Candidate) -> str:
     return recipe.labels.disagreement or candidate.contract.labels.disagreement.value
 
 
-def describe(
+def _described(
     recipe: Recipe,
     candidates: Sequence[Candidate],
     layout: Layout,
     notes: Iterable[str],
+    problems: Iterable[Problem],
     *,
     name: str,
     position: int,
-) -> Manifest:
-    """The manifest of attempts that have all been decided on."""
+) -> Plan:
+    """The plan for attempts that have all been decided on."""
     selected = remaining(candidates)
     digests = {id(c.contract): c for c in selected}
     used = {
@@ -141,23 +190,32 @@ def describe(
     }
     contracts = sorted({one.digest: one for one in used.values()}.items())
     places = {key: [digest for digest, _ in contracts].index(u.digest) for key, u in used.items()}
-    by_split = _tallies(selected, [candidate.split for candidate in selected])
-    return Manifest(
+    gives = [0 if c.left_out else len(c.cuts) * c.repeats for c in candidates]
+    by_split = _tallies(filter(None, gives), [candidate.split for candidate in selected])
+    outline = Manifest(
         name=name,
         position=position,
         recipe=recipe,
         contracts=tuple(contract for _, contract in contracts),
         layout=layout,
-        total=_tallies(candidates, ["all"] * len(candidates))["all"],
+        total=Tally(raw=len(candidates), selected=len(selected), released=sum(gives)),
         splits={split: by_split[split] for split in SPLITS if split in by_split},
-        conditions=_conditions(recipe, candidates),
+        conditions=_conditions(recipe, candidates, gives),
         notes=tuple(notes),
-        episodes=tuple(_member(c, places[id(c.contract)]) for c in selected),
+        episodes=(),
         excluded=tuple(
             Excluded(**_named(c), rule=c.left_out[0], reason=c.left_out[1])
             for c in candidates
             if c.left_out
         ),
+    )
+    preview = Preview(
+        outline,
+        released_s=sum(lasting_s(c.cuts, c.result.duration_s) * c.repeats for c in selected),
+        datasets=len(set(groups_of(candidates, "dataset"))),
+    )
+    return Plan(
+        preview, lambda: (_member(c, places[id(c.contract)]) for c in selected), tuple(problems)
     )
 
 
@@ -167,7 +225,7 @@ def _named(candidate: Candidate) -> dict[str, Any]:
 
 
 def _member(candidate: Candidate, contract: int) -> Member:
-    result = candidate.result
+    result = whole(candidate.result)
     return Member(
         **_named(candidate),
         revision=candidate.revision,
@@ -187,30 +245,32 @@ def _member(candidate: Candidate, contract: int) -> Member:
     )
 
 
-def _conditions(recipe: Recipe, candidates: Sequence[Candidate]) -> dict[str, dict[str, Tally]]:
+def _conditions(
+    recipe: Recipe, candidates: Sequence[Candidate], gives: Sequence[int]
+) -> dict[str, dict[str, Tally]]:
     """The outcome and the recipe's keys always, and the usual ones where they have a few values."""
     asked = ["outcome", *recipe.conditions, *(recipe.balance.by if recipe.balance else ())]
-    present = {key for candidate in candidates for key in candidate.result.metadata}
+    present = set[str]().union(*(candidate.result.metadata for candidate in candidates))
     usual = [
         *recipe.split.by,
         *(k for k in _USUAL_CONDITIONS if k in {"dataset", "task", *present}),
     ]
     found = {}
     for key in dict.fromkeys([*asked, *(key for key in usual if key != "episode")]):
-        values = [group_of(c.result, key) or NO_VALUE for c in candidates]
+        values = [value or NO_VALUE for value in groups_of(candidates, key)]
         if key in asked or 1 < len(set(values)) <= _MOST_VALUES:
-            found[key] = _tallies(candidates, values)
+            found[key] = _tallies(gives, values)
     return found
 
 
-def _tallies(candidates: Iterable[Candidate], values: Iterable[str]) -> dict[str, Tally]:
+def _tallies(gives: Iterable[int], values: Iterable[str]) -> dict[str, Tally]:
+    """The counts by value, of attempts that give so many episodes each: none if left out."""
     counts: dict[str, list[int]] = {}
-    for candidate, value in zip(candidates, values, strict=True):
+    for (episodes, value), times in Counter(zip(gives, values, strict=True)).items():
         count = counts.setdefault(value, [0, 0, 0])
-        count[0] += 1
-        if candidate.left_out is None:
-            count[1] += 1
-            count[2] += len(candidate.cuts) * candidate.repeats
+        count[0] += times
+        count[1] += times * bool(episodes)
+        count[2] += times * episodes
     return {
         value: Tally(raw=raw, selected=selected, released=released)
         for value, (raw, selected, released) in sorted(counts.items())

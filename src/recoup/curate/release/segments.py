@@ -21,16 +21,16 @@ _SAME_S = 1e-4
 def cut_all(settings: Segments, trim: Trim | None, candidates: Sequence[Candidate]) -> list[str]:
     """Give each remaining attempt its cuts, or the reason why it has none. Returns notes."""
     selected = remaining(candidates)
-    controls = []
+    controls, unwanted, windows = [], settings.without, settings.windows
     cuts_all = trim or settings.kind != "episode" or settings.min_s
     for candidate in selected:
         result = candidate.result
-        if settings.windows and _is_control(result):
+        if windows and _is_control(result):
             controls.append(candidate)
-        elif cuts_all or _marks(result, settings.without, settings.without):
+        elif cuts_all or (_is_marked(result) and _marks(result, unwanted, unwanted)):
             _cut(candidate, settings, trim)
     notes = []
-    if settings.windows:
+    if windows:
         notes += _match(settings, trim, remaining(selected), controls)
     if trim and (unmeasured := sum("idle_start_s" not in c.result.measures for c in selected)):
         notes.append(f"Idle time could not be measured in {attempts(unmeasured)}: not trimmed.")
@@ -103,6 +103,10 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
         else:
             joined.append((start_s, end_s))
     return joined
+
+
+def _is_marked(result: EpisodeResult) -> bool:
+    return bool(result.assessment.intervals or result.assessment.interventions)
 
 
 def _marks(

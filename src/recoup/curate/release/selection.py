@@ -6,7 +6,9 @@ from recoup.checking.judge import judge
 from recoup.checking.result import EpisodeResult, Overrule
 from recoup.curate.recipe.matching import Condition, conditions, episode_names, failing
 from recoup.curate.recipe.model import Recipe
+from recoup.curate.recipe.selector import Selector
 from recoup.curate.release import lag
+from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import Candidate, Problem, remaining, titles
 from recoup.model.contract import Contract
 from recoup.model.label import IntervalKind, has_interval, is_assisted, is_near_miss, is_negative
@@ -21,10 +23,16 @@ from recoup.model.vocabulary import (
     Verdict,
 )
 
+_BY_JUDGEMENT = {"outcome", "verdict", "behaviour", "quality", "mode", "labelled_by", "disputed"}
+_BY_JUDGEMENT |= {"assisted", "near_miss", "recoverable", "recovered", "reason_code"}
+_BY_JUDGEMENT |= {"onset", "interventions", "recovery", "correction", "phases"}
+
 
 def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
     """Judge again those attempts that the recipe's label rule or lag correction bears on."""
     rule = recipe.labels.disagreement
+    if rule in (None, "exclude") and recipe.transform.lag is None:
+        return
     ruled: dict[int, Contract] = {}
     for candidate in candidates:
         result, contract = candidate.result, candidate.contract
@@ -38,7 +46,9 @@ def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
                 ruled[id(contract)] = contract.model_copy(update={"labels": labels})
             contract = ruled[id(contract)]
         if repaired or contract is not candidate.contract:
-            candidate.result = judge(result, contract, overrules=(*result.overrules, *repaired))
+            candidate.result = judge(
+                whole(result), contract, overrules=(*result.overrules, *repaired)
+            )
 
 
 def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
@@ -49,20 +59,35 @@ def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
         s.defect or Verdict.FAIL in s.verdict or Route.QUARANTINE in s.route
         for s in recipe.select.walk()
     )
+    undecided: dict[object, tuple[list[Condition], list[Condition]]] = {}
     for candidate in candidates:
         result = candidate.result
+        alike = (id(result.assessment), result.outcome, result.verdict, result.behaviour)
+        if (tests := undecided.get(alike)) is None:
+            tests = undecided[alike] = (
+                _undecided(wanted, recipe.select, result, harmless=True),
+                _undecided(unwanted, recipe.exclude, result, harmless=False),
+            )
         if "preflight_trial" in result.metadata:
             candidate.leave_out("trial", "a preflight trial")
         elif candidate.unavailable or not result.steps:
             candidate.leave_out("recording", candidate.unavailable or "has no recording")
         elif recipe.labels.disagreement == "exclude" and "outcome" in result.assessment.disputed:
             candidate.leave_out("labels.disagreement", "labels disagree on the outcome")
-        elif test := _first(wanted, result, holding=False):
+        elif test := _first(tests[0], result, holding=False):
             candidate.leave_out(f"select.{test.key}", test.shows(result))
-        elif test := _first(unwanted, result, holding=True):
+        elif test := _first(tests[1], result, holding=True):
             candidate.leave_out(f"exclude.{test.key}", test.shows(result))
         elif not takes_defects and result.verdict is Verdict.FAIL:
             candidate.leave_out("defect", failing(result, "verdict"))
+
+
+def _undecided(
+    tests: Sequence[Condition], selector: Selector, result: EpisodeResult, *, harmless: bool
+) -> list[Condition]:
+    """The tests that could leave out an attempt which is labelled and judged as this one is."""
+    decided = _BY_JUDGEMENT | ({"has"} if _BY_JUDGEMENT.issuperset(selector.has) else set())
+    return [test for test in tests if test.key not in decided or test.holds(result) != harmless]
 
 
 def _first(tests: Sequence[Condition], result: EpisodeResult, *, holding: bool) -> Condition | None:

@@ -36,7 +36,7 @@ def check_spelling(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
     """Refuse a metadata key, measure, code, mode, stream or episode that does not exist."""
     selectors = recipe.selectors()
     results = [candidate.result for candidate in candidates]
-    keys = {*METADATA_KEYS, *(key for result in results for key in result.metadata)}
+    keys = set(METADATA_KEYS).union(*(result.metadata for result in results))
     _known("metadata key", (key for s in selectors for key in s.metadata), keys)
     grouping = [*recipe.split.by, *recipe.conditions, *recipe.segments.match_on]
     grouping += recipe.balance.by if recipe.balance else ()

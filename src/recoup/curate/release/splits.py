@@ -47,8 +47,8 @@ def blocks(candidates: Sequence[Candidate], by: Sequence[str] = ()) -> list[list
     for place, candidate in enumerate(candidates):
         for tie in ties(candidate, by):
             if (other := first.setdefault(tie, place)) != place:
-                older, newer = sorted((find(other), find(place)))
-                leader[newer] = older
+                one, two = find(other), find(place)
+                leader[one] = leader[two] = one if one < two else two
     found: dict[int, list[Candidate]] = {}
     for place, candidate in enumerate(candidates):
         found.setdefault(find(place), []).append(candidate)
@@ -73,13 +73,14 @@ def deal(settings: Splitting, candidates: Sequence[Candidate]) -> tuple[list[Pro
     """Give each attempt its split. Returns what blocks the build, and notes."""
     problems = _ungrouped(settings, candidates)
     assigned = [(split, conditions(selector)) for split, selector in settings.assign.items()]
+    keeps_source = settings.keeps_source
     drawn: list[tuple[str, int]] = []
     leaks: list[dict[Split, list[Candidate]]] = []
     for block in blocks(candidates, settings.by):
         declared: dict[Split, list[Candidate]] = {}
-        for candidate in block:
+        for candidate in block if assigned or keeps_source else ():
             sides = [split for split, tests in assigned if matches(tests, candidate.result)]
-            for split in sides or (_source_splits(candidate) if settings.keeps_source else ()):
+            for split in sides or (_source_splits(candidate) if keeps_source else ()):
                 declared.setdefault(split, []).append(candidate)
         selected = {split: kept for split, held in declared.items() if (kept := remaining(held))}
         if len(selected) > 1:
@@ -155,7 +156,8 @@ def _notes(
     if settings.keeps_source and counts.keys() - {"train"}:
         return ["The sources' own splits are kept."]
     notes = []
-    if not settings.keeps_source and any(set(_source_splits(c)) - {"train"} for c in selected):
+    unlike = {str(c.result.metadata.get("split")): c for c in selected}.values()
+    if not settings.keeps_source and any(set(_source_splits(c)) - {"train"} for c in unlike):
         notes.append("The sources' own splits are not kept; keep_source = true would keep them.")
     shares: dict[Split, float] = {"validation": settings.validation, "test": settings.test}
     shares["train"] = 1 - sum(shares.values())
