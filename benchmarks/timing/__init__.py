@@ -1,0 +1,1 @@
+"""The inputs, floors and instruments of the speed benchmark."""
