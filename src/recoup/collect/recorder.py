@@ -178,7 +178,8 @@ class Recorder(Closing):
         earlier = self.store.get(self.last_id)
         trial = earlier.metadata.get("preflight_trial")
         again: dict[str, Any] = {"trial": trial} if trial else {"retry_of": earlier.id}
-        return self.attempt(**again | {"task": earlier.task} | self._last_given | options)
+        again["task"] = earlier.task
+        return self.attempt(**again | self._last_given | options)
 
     def next_slot(self, cell: str | None = None) -> Slot:
         """The campaign's slot that `attempt` would take now, so that its scene can be set first."""

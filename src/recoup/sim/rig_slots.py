@@ -56,6 +56,8 @@ def assumptions(plan: Plan) -> Iterator[str]:
     if others := [name for name in plan.operators if name not in OPERATORS]:
         played = ", ".join(f"{name} as {_scripted(plan, name)}" for name in others)
         yield f"Scripted operators stand in: {played}."
+    if "scene" in plan.factors:
+        yield "The metadata 'scene' is the simulator's start state; 'cell' has that factor's level."
     inert = [
         f"{factor} = {level}"
         for factor, levels in plan.factors.items()

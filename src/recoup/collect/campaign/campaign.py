@@ -267,7 +267,7 @@ class Campaign:
         named: Metadata = {"campaign": self.name, "campaign_version": state.version.number}
         unset = ("slot", "block", "family", "override", "preflight_trial")
         free = {key: value for key, value in (given or {}).items() if key not in unset}
-        metadata = {
+        metadata: dict[str, JsonValue] = {
             key: value
             for layer in (setup, free, own, named)
             for key, value in layer.items()

@@ -70,7 +70,7 @@ class _Deal:
             quotas = [cell.quota for cell in group]
             natural = Fraction(sum(quotas), median_low(quotas) if group is groups[0] else 1)
             size = self._plan.block_size
-            for hand in self._hands(owed, max(natural, size or 0)):
+            for hand in self._hands(owed, max(natural, Fraction(size or 0))):
                 for position, cell in enumerate(self._ordered(hand)):
                     self._block += position % (size or len(hand)) == 0
                     repeat = owed[cell.name].popleft()
@@ -81,7 +81,7 @@ class _Deal:
         """Least when the operators share each level, and the whole, equally."""
         return sum(count**2 for seen in self._seen.values() for count in seen.values())
 
-    def _hands(self, owed: Mapping[str, Sized], size: Fraction | int) -> list[list[str]]:
+    def _hands(self, owed: Mapping[str, Sized], size: Fraction) -> list[list[str]]:
         """The cells' attempts, dealt like cards into hands of about this size."""
         names = self._random.sample(list(owed), len(owed))
         pack = [name for name in names for _ in range(len(owed[name]))]

@@ -76,7 +76,8 @@ class Version:
         data = dict(event.readable())
         data["plan"] = Plan.model_validate(data["plan"])
         data["cells"] = {cell["name"]: Cell.model_validate(cell) for cell in data["cells"]}
-        return cls(**data | {"changed": tuple(data["changed"]), "frozen_at": event.time})
+        data["changed"] = tuple(data["changed"])
+        return cls(**data, frozen_at=event.time)
 
     def payload(self) -> dict[str, Any]:
         """What the ledger keeps. The order is kept whole, so no later recoup can alter it."""
