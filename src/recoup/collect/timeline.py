@@ -48,5 +48,5 @@ def _takeovers(events: Sequence[Event], seconds: Callable[[int], float]) -> Iter
             span = {"start_s": min(seconds(began.time_ns), end_s - 1e-6), "end_s": end_s}
             said = {"trigger": began.detail, "result": ended.detail or None}
             kept = {**began.data, **ended.data}
-            known = {key: kept.get(key) for key in Intervention.model_fields}
+            known = {key: kept[key] for key in Intervention.model_fields if key in kept}
             yield Intervention.model_validate(known | span | said)
