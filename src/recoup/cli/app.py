@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -66,8 +65,7 @@ def build_app() -> typer.Typer:
         """
 
     for name in _COMMAND_MODULES:
-        if importlib.util.find_spec(f"recoup.cli.{name}"):  # TEMPORARY until all exist
-            importlib.import_module(f"recoup.cli.{name}").register(app)
+        importlib.import_module(f"recoup.cli.{name}").register(app)
     return app
 
 
