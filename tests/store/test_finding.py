@@ -12,8 +12,6 @@ from recoup.curate.ingest import ingest
 from recoup.model.errors import StoreError
 from recoup.store.filter import Filter
 
-pytestmark = pytest.mark.both_databases
-
 
 def ls(store, options):
     return recoup("ls", *shlex.split(options), "--store", store.path)
@@ -47,6 +45,7 @@ def ls(store, options):
         ("""--task "' OR 1=1 --" """, []),
     ],
 )
+@pytest.mark.both_databases
 def test_filters(store, options, episodes):
     ran = ls(store, f"{options} --json")
     assert ([each["index"] for each in ran.json["episodes"]], ran.err) == (episodes, "")
@@ -76,6 +75,7 @@ def test_ls_gives_what_check_gives(store, original):
         assert kept.keys() >= seen.keys() and all(kept[name] == seen[name] for name in same)
 
 
+@pytest.mark.both_databases
 def test_ls_on_screen_and_its_counts(store):
     lines = ls(store, "--outcome failure --limit 1").out.splitlines()
     assert lines[2].split()[1:5] == ["1", "45", "failure", "pass"]
@@ -86,6 +86,7 @@ def test_ls_on_screen_and_its_counts(store):
     assert counts == [{"outcome": "failure", "defect": d, "count": 1} for d in (False, True)]
 
 
+@pytest.mark.both_databases
 def test_show_gives_the_whole_history_and_the_retry_chain(store):
     with store.transaction() as transaction:
         second = transaction.open_attempt(retry_of=1, task="Stack \x1b[31m[bold]cups")
@@ -100,6 +101,7 @@ def test_show_gives_the_whole_history_and_the_retry_chain(store):
     assert third in text and "alarm_s=1.5" in text and "[bold]cups" in text and "\x1b" not in text
 
 
+@pytest.mark.both_databases
 def test_a_number_that_two_datasets_have_needs_the_dataset(store, tmp_path):
     ids = ingest(store, write_base(tmp_path / "more", cameras=(), seed=1)).stored.added
     with pytest.raises(StoreError, match="in 2 datasets: base, more"):
@@ -108,6 +110,7 @@ def test_a_number_that_two_datasets_have_needs_the_dataset(store, tmp_path):
     assert store.get(3).dataset == "base"
 
 
+@pytest.mark.both_databases
 def test_tables_are_typed_even_when_empty(store):
     table = store.table(measures=["idle_start_s"])
     assert table["negative"].to_pylist() == [False, True, False, False]

@@ -33,7 +33,11 @@ def test_an_earlier_store_opens_whole(version, tmp_path):
         assert (overruled.negative, aborted.retry_of) == (True, overruled.id)
         assert (reclaimed.reclaimed, reclaimed.retention) == (True, "discard")
         assert (first.assessment.mode, second.retry_of) == ("snag", first.id)
-        assert store.pins() == {"release:r1": [success.id], "suite:new": [success.id]}
+        assert store.pins() == {
+            "holdout:holdout": [overruled.id],
+            "release:r1": [success.id],
+            "suite:new": [success.id],
+        }
         assert (
             store.blob(store.document("example.noted", "first").payload["sha256"]) == b"a document"
         )
@@ -54,5 +58,6 @@ def test_an_earlier_bundle_merges_whole(version, tmp_path):
     merged = merge(tmp_path / "store", tmp_path / "b")
     with Store.open(tmp_path / "store") as store:
         assert (store.count(), len(merged.without_files), verify(store).problems) == (7, 1, ())
+        assert merged.held_out == [store.find(1)]
         assert store.get("2#1").assessment.mode == "snag"
         assert numbers(store.episode("2#2").streams[TOP]) == [(2, row) for row in range(15, 30)]

@@ -43,6 +43,7 @@ def make(folder):
         change.unpin("suite:old")
         change.pin("suite:new", [0])
         change.append("example.noted", "first", {"sha256": change.keep(b"a document")}, once=True)
+    recoup.declare_holdout(episodes=[1], store=store)
     recoup.build_release({"select": {"outcome": ["success"]}}, name="r1", store=store)
     recoup.plan_campaign(plan(quota=1), store=store, author="ana")
     authorise(campaign := recoup.Campaign.open(store))
