@@ -4,6 +4,7 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
+from support.cli import recoup as run
 from support.oopsie import write_episode
 from support.store import fill_store
 from support.web import Client
@@ -69,6 +70,12 @@ def test_no_request_can_name_a_file(app, path):
     assert app.request(path).status in (400, 404)
 
 
+def test_a_chunked_body_cannot_hide_its_length(app):
+    headers = {"Content-Type": "application/json", "Content-Length": "2"}
+    chunked = headers | {"Transfer-Encoding": "chunked"}
+    assert app.request("/api/labels", chunked, "").status == 413
+
+
 def test_any_other_address_needs_a_token():
     assert Access.for_host("127.0.0.1").token is Access.for_host("::1").token is None
     shared = Access.for_host("0.0.0.0", names=["Lab.example"])
@@ -88,7 +95,8 @@ def test_the_token_in_the_link_becomes_a_cookie(store):
         assert entered.headers["location"] == "/review?outcome=failure"
         cookie, *rules = entered.headers["set-cookie"].split("; ")
         assert "HttpOnly" in rules
-        for proof in ({"Cookie": cookie}, {"Authorization": f"Bearer {TOKEN}"}):
+        by_proxy = {"Cookie": cookie, "Authorization": "Basic YTpi"}
+        for proof in ({"Cookie": cookie}, {"Authorization": f"Bearer {TOKEN}"}, by_proxy):
             assert app.request("/api/session", proof).json["author"] is None
 
 
@@ -96,6 +104,13 @@ def test_a_port_in_use_is_explained(app, store):
     port = urlsplit(app.url).port
     with pytest.raises(UsageError, match=f"port {port}.*--port"), recoup.serve(store, port=port):
         pass
+
+
+def test_what_is_no_dataset_is_refused_before_a_store_is_made(store, tmp_path):
+    new = tmp_path / "new"
+    assert "does not exist" in run("serve", tmp_path / "typo", "--store", new).err
+    assert "is a store" in " ".join(run("serve", store.path, "--store", new).err.split())
+    assert not new.exists()
 
 
 def test_case_25_one_command_opens_an_unlabelled_recording(tmp_path):

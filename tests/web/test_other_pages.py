@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from support.store import fill_store
 
 import recoup
+from recoup.collect.console import ConsoleState
 from recoup.model.statistics import Rate
 
 MARKUP = "<b id=injected>bold</b>"
@@ -29,6 +30,10 @@ def test_a_figure_leads_to_episodes_that_are_labelled_at_once(serving, page, tmp
     page.locator("dialog .primary").click()
     expect(page.get_by_text("No episode matches")).to_be_visible()
     assert [record.outcome for record in store.records()] == ["success", "failure", "failure"]
+    page.locator(".done").get_by_text("Undo").click()
+    expect(page.locator("h1")).to_have_text("2 episodes")
+    page.goto(f"{app.url}/episodes?page=9")
+    expect(page.locator("h1")).to_have_text("3 episodes")
 
     page.goto(app.url)
     page.locator("details a", has_text=MARKUP).click()
@@ -42,20 +47,17 @@ def test_a_figure_leads_to_episodes_that_are_labelled_at_once(serving, page, tmp
 def test_from_an_empty_store_to_a_simulated_block_with_a_redo(serving, page, tmp_path):
     app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
     page.goto(app.url)
-    expect(page.get_by_text("recoup ingest PATH")).to_be_visible()
+    expect(page.get_by_text(f"recoup ingest PATH --store {store.path}")).to_be_visible()
     page.get_by_text("record on the simulated rig").click()
     page.get_by_text("Start the simulated rig").click()
     page.get_by_text("Run preflight").click()
     expect(page.locator("h1")).to_have_text("Preflight trial")
 
-    def attempt(begin, *ending):
+    def attempt(begin, ending):
         expect(page.get_by_role("button", name=re.compile("^Start"))).to_be_enabled()
         page.keyboard.press(begin)
-        expect(page.locator(".phase")).to_have_text(
-            "How did it end?" if ending != ("a",) else "Recording"
-        )
-        for key in ending:
-            page.keyboard.press(key)
+        expect(page.locator(".phase")).to_have_text("How did it end?")
+        page.keyboard.press(ending)
         expect(page.locator(".phase")).to_have_text("Ready")
 
     attempt(" ", "s")
@@ -80,3 +82,16 @@ def test_from_an_empty_store_to_a_simulated_block_with_a_redo(serving, page, tmp
     page.get_by_role("link", name="Overview").click()
     page.locator(".bars a", has_text="successful").click()
     expect(page.locator("h1")).to_have_text("4 episodes")
+
+
+def test_an_abort_on_the_heels_of_a_start_is_sent_though_the_counts_fail(serving, page, tmp_path):
+    app = serving(recoup.Store.open(tmp_path / "store", create=True))
+    state = ConsoleState(rig="arm", updated=0, phase="idle", campaign="gone")
+    rigs = {"rigs": [state.model_dump(mode="json")], "simulator": {}, "position": 0}
+    page.route(re.compile("/api/rigs"), lambda route: route.fulfill(json=rigs))
+    page.route("**/api/command", lambda route: route.fulfill(json={}))
+    page.goto(f"{app.url}/console")
+    expect(page.locator(".phase")).to_have_text("Ready")
+    with page.expect_request(lambda sent: '"abort"' in (sent.post_data or "")):
+        page.keyboard.type(" a")
+    page.unroute_all(behavior="ignoreErrors")

@@ -7,6 +7,7 @@ from support.base import TOP, read_number, write_base
 from support.store import fill_store
 
 import recoup
+from recoup.web.api import replies
 from recoup.web.opening import open_in_place
 from recoup.web.recording import recording_json
 
@@ -29,7 +30,9 @@ def test_only_the_episode_s_part_of_a_shared_video_is_served(
     assert (codec, list(map(read_number, pictures))) == (served, [(1, n) for n in range(20)])
 
 
-def test_a_declared_part_plays_in_byte_ranges_until_its_files_are_reclaimed(serving, tmp_path):
+def test_a_declared_part_plays_in_byte_ranges_until_its_files_are_reclaimed(
+    serving, tmp_path, monkeypatch
+):
     app = serving(store := fill_store(tmp_path, [None], cameras=("top",), frames=30))
     part = recoup.label_attempts(store, 0, boundaries_s=[0.5]).records[1]
     clip = app.get("video", attempt=part.id, camera=TOP)
@@ -37,6 +40,9 @@ def test_a_declared_part_plays_in_byte_ranges_until_its_files_are_reclaimed(serv
     path = f"/api/video?attempt={part.id}&camera={TOP}"
     piece = app.request(path, {"Range": "bytes=10-19"})
     assert (piece.status, piece.body) == (206, clip[10:20])
+    monkeypatch.setattr(replies, "PIECE_BYTES", 100)
+    for start in (0, len(clip) - 50):  # All the rest would tie up one of a browser's connections.
+        assert app.request(path, {"Range": f"bytes={start}-"}).body == clip[start : start + 100]
 
     recoup.retain(store, [part.parent], "discard", reason="a test")
     recoup.reclaim(store, apply=True)

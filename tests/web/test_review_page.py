@@ -9,6 +9,7 @@ from support.store import fill_store, label
 
 import recoup
 from recoup.collect.bulk import keep_episodes, new_id
+from recoup.web.api import episodes
 
 PIXELS = """video => {
   const pen = new OffscreenCanvas(64, 64).getContext("2d");
@@ -145,6 +146,7 @@ def test_stretches_a_takeover_a_suggestion_and_undo_from_the_keyboard(serving, p
     said = store.get(0).labels[-1]
     assert (said.outcome, said.onset_s, said.recovered) == ("success_with_correction", 0.5, True)
     assert (said.defect, said.note) == (None, "second try was fine")
+    assert said.evidence == "accepted from a-model"
     assert [(i.name, i.start_s, round(i.end_s * 30)) for i in said.intervals] == [
         ("camera_occluded", 0, 11)
     ]
@@ -161,13 +163,49 @@ def test_a_failed_save_shows_and_loses_nothing(serving, page, tmp_path):
     page.goto(f"{app.url}/review?attempt=0")
     expect(page.locator("h1")).to_have_text("Episode 0")
     press(page, "f", "1", "Enter")
-    expect(page.locator("#alarm")).to_contain_text("Not saved.")
+    expect(page.locator("#alarm")).to_contain_text("Episode 0 is not saved.")
     page.reload()
     expect(page.locator("[aria-pressed=true]")).to_have_text(["ffailure", "1grasp slip"])
     assert store.get(0).labels == ()
     press(page, "Enter", "s", "Enter")
-    expect(page.locator("#toast")).to_contain_text("Saved episode 1")
+    expect(page.get_by_text("Still waiting for another opinion")).to_be_visible()
     assert [(r.outcome, r.assessment.mode) for r in store.records()] == [
         ("failure", "grasp_slip"),
         ("success", None),
     ]
+
+
+def test_quick_keys_land_where_they_were_meant(serving, page, tmp_path, monkeypatch):
+    monkeypatch.setattr(episodes, "PAGE", 2)
+    store = fill_store(tmp_path, [{"outcome": "failure", "mode": "grasp_slip"}, None, None])
+    store.add_labels([(1, label(author="a-model", source="model", onset_s=0.5))])
+    page.goto(f"{serving(store).url}/episodes")
+    page.get_by_role("link", name="Review these").click()
+    expect(page.locator("h1")).to_have_text("Episode 0")
+    held = []
+    page.route("**/api/labels", lambda route: held.append(route), times=1)
+    with page.expect_request("**/api/labels"):
+        press(page, "f", "1", "2", "Enter")  # The mode is already 1, and must stay so.
+    press(page, "y", "o", "f", "4", "m", "Backspace", "t")
+    page.keyboard.type("it slips\n\n")  # As commands, these would label it a success.
+    expect(page.locator(".room")).to_have_attribute("inert", "")
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    expect(page.locator("h1")).to_have_text("Episode 2")  # It is on the list's next page.
+    first, second = (store.get(number).labels[-1] for number in (0, 1))
+    assert (first.mode, first.cause) == ("grasp_slip", "grasp")
+    assert (second.outcome, second.mode, second.note) == ("failure", None, "it slips")
+    assert (second.onset_s, second.evidence) == (0, "corrected from a-model")
+    press(page, "s", "Enter")
+    expect(page.get_by_text("That was the end of the list")).to_be_visible()
+
+
+def test_keys_work_after_a_click_on_a_tab_and_undo_spares_unsaved_work(serving, page, tmp_path):
+    store = fill_store(tmp_path, [None, None])
+    page.goto(f"{serving(store).url}/episodes")
+    page.get_by_role("link", name="Review", exact=True).click()
+    expect(page.locator(".form")).to_be_visible()
+    press(page, "s", "Shift+Enter", "d", "j", "z")
+    expect(page.locator(".history")).to_contain_text("undo: back to no label")
+    expect(page.locator("[aria-pressed=true]")).to_have_text(["ddefect: yes"])

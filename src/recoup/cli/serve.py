@@ -46,8 +46,10 @@ def serve(
     from recoup.store.store import Store
     from recoup.web import server
     from recoup.web.links import query_of
-    from recoup.web.opening import open_in_place
+    from recoup.web.opening import check_source, open_in_place
 
+    if path is not None:
+        check_source(path)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         opened, page = stack.enter_context(Store.open(store, create=True)), "/"

@@ -102,12 +102,12 @@ class Guard:
             redirect.set_cookie(cookie, offered, httponly=True, samesite="lax")
             return redirect
         bearer = headers.get("authorization", "").removeprefix("Bearer ")
-        if not self._access.accepts(bearer or request.cookies.get(cookie, "")):
+        if not any(map(self._access.accepts, (bearer, request.cookies.get(cookie, "")))):
             return refuse(401, "This needs a token. Open the link that `recoup serve` printed.")
         if request.method not in ("GET", "HEAD"):
             if not headers.get("content-type", "").startswith("application/json"):
                 return refuse(415, "Send JSON, as application/json.")
-            length = headers.get("content-length", "")
+            length = "" if "transfer-encoding" in headers else headers.get("content-length", "")
             if not length.isdecimal() or int(length) > MAX_BODY_BYTES:
                 return refuse(413, f"Send at most {MAX_BODY_BYTES:,} bytes, and state how many.")
         return None

@@ -1,6 +1,7 @@
 """Assembles the app: its routes, its pages and its answers to errors."""
 
 import mimetypes
+import shlex
 from pathlib import Path
 
 from fastapi import FastAPI, Request
@@ -11,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 import recoup
 from recoup.model.errors import RecoupError
 from recoup.model.vocabulary import Cause, Route
+from recoup.store.store import locate
 from recoup.web.access import Access, Guard
 from recoup.web.api import console, episodes, labels, overview
 from recoup.web.api.replies import reply
@@ -43,9 +45,11 @@ def _page() -> FileResponse:
 
 def _session(site: TheSite) -> JSONResponse:
     store = site.store
+    is_default = store.path == locate(None)
     return reply(
         version=recoup.__version__,
         store=store.address,
+        store_option="" if is_default else f" --store {shlex.quote(store.address)}",
         origin=store.origin,
         author=site.author,
         causes=list(Cause),

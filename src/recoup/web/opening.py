@@ -3,10 +3,18 @@
 from collections.abc import Callable
 
 from recoup.curate.ingest import ingest
+from recoup.formats.discovery import locate
+from recoup.model.errors import UsageError
 from recoup.model.vocabulary import VideoMode
-from recoup.runtime.files import PathLike
+from recoup.runtime.files import LEDGER_NAME, PathLike
 from recoup.store.filter import Filter
 from recoup.store.store import Store
+
+
+def check_source(path: PathLike) -> None:
+    """Refuse what can be no dataset, before a store is made for it."""
+    if (locate(path) / LEDGER_NAME).is_file():
+        raise UsageError(f"{path} is a store, not a dataset.", f"Give it as --store {path}")
 
 
 def open_in_place(

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import JSONResponse
 
 from recoup.checking.judge import standing
 from recoup.curate.overview.figures import value_counts
@@ -13,7 +13,7 @@ from recoup.model.resolution import opinions
 from recoup.model.vocabulary import Severity
 from recoup.store.record import Record
 from recoup.web.api.choosing import TheChosen
-from recoup.web.api.replies import reply
+from recoup.web.api.replies import InPieces, reply
 from recoup.web.clips import clip_of
 from recoup.web.recording import recording_json
 from recoup.web.results import risk_of
@@ -74,11 +74,11 @@ def recording(site: TheSite, attempt: str) -> JSONResponse:
 
 
 @router.get("/video")
-def video(site: TheSite, attempt: str, camera: str, codecs: str = "h264") -> FileResponse:
+def video(site: TheSite, attempt: str, camera: str, codecs: str = "h264") -> InPieces:
     """One camera, in byte ranges. It is named by attempt, so no request can name a file."""
     playable = {"h264", "av1"}.intersection(codecs.split(","))
     clip = clip_of(site.store, site.store.get(attempt), camera, playable)
-    return FileResponse(clip, media_type="video/mp4")
+    return InPieces(clip, media_type="video/mp4")
 
 
 def attempt_json(site: Site, record: Record) -> dict[str, Any]:

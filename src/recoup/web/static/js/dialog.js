@@ -2,10 +2,12 @@
 
 import { h } from "./dom.js";
 import { words } from "./format.js";
+import { alarm } from "./notices.js";
 
 /**
  * Resolves to what `submit(values)` gives, or to null if cancelled.
- * If `submit` throws, the form stays open with the reason and all that was typed.
+ * If `submit` throws, the form stays open with the reason and all that was typed. Closing it
+ * does not call back a `submit` that is under way, so its outcome is still awaited.
  */
 export function ask(title, body, { action = "Save", submit = (values) => values } = {}) {
   const problem = h("p.problem", { role: "alert" });
@@ -28,11 +30,14 @@ export function ask(title, body, { action = "Save", submit = (values) => values 
       } catch (error) {
         problem.textContent = error.message;
         confirm.disabled = false;
+        if (dialog.open) return;
+        alarm("Not saved.", error.message);
+        resolve(null);
       }
     });
     dialog.addEventListener("close", () => {
       dialog.remove();
-      resolve(null);
+      if (!confirm?.disabled) resolve(null);
     });
   });
 }

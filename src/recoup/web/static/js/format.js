@@ -40,4 +40,5 @@ const TONES = {
 
 export const toneOf = (word) =>
   Object.keys(TONES).find((t) => TONES[t].includes(word)) ?? "neutral";
-export const badge = (word, text = words(word)) => h("span.badge", { class: toneOf(word) }, text);
+export const badge = (word, text = word === "unknown" ? "no outcome" : words(word)) =>
+  h("span.badge", { class: toneOf(word) }, text);

@@ -22,6 +22,7 @@ async function show() {
   leaving.abort();
   leaving = new AbortController();
   clearAlarm();
+  document.activeElement?.blur(); // The link that led here would capture Enter and Space.
   for (const tab of document.querySelectorAll("#top nav a")) {
     tab.href = link(tab.pathname, tab.pathname === "/console" ? "" : filters());
     tab.ariaCurrent = tab.pathname === location.pathname ? "page" : null;

@@ -36,6 +36,9 @@ export async function openSession() {
   showAuthor();
 }
 
+/** A command as it must be typed to reach the store that is being served. */
+export const onStore = (command) => command + session.store_option;
+
 export async function askAuthor() {
   const answer = await ask("Who is labelling?", [
     h(

@@ -31,6 +31,7 @@ const COMMANDS = [
     tone: "neutral",
     allowed: (s) => isOpen(s) || s.phase === "preflight",
   },
+  { verb: "safety_stop", title: "Safety stop", key: "x", tone: "caution", allowed: isOpen },
   {
     verb: "redo",
     title: "Redo",
@@ -43,12 +44,14 @@ const COMMANDS = [
 const modesOf = (state) =>
   state.modes.filter((mode) => !["operator_abort", "not_attempted"].includes(mode));
 
-/** The verb and fields that a key stands for just now, or null. */
+export const STARTS = ["start", "redo", "preflight"];
+export const STOPS = ["abort", "safety_stop"];
+
+/** The `verb` and `fields` that a key stands for, and when that is `allowed`. */
 export function commandFor(pressed, state) {
-  const mode = isOpen(state) && /^[1-9]$/.test(pressed) && modesOf(state)[pressed - 1];
-  if (mode) return ["failure", { mode }];
-  const command = COMMANDS.find((each) => each.key === pressed.toLowerCase());
-  return command?.allowed(state) ? [command.verb] : null;
+  const mode = /^[1-9]$/.test(pressed) && modesOf(state)[pressed - 1];
+  if (mode) return { verb: "failure", fields: { mode }, allowed: isOpen };
+  return COMMANDS.find((each) => each.key === pressed.toLowerCase());
 }
 
 export const controls = (state, send) => [

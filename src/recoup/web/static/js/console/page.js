@@ -7,7 +7,7 @@ import { alarm, clearAlarm, toast } from "../notices.js";
 import { quotaGrid } from "../quota.js";
 import { cameraTitle } from "../review/camera.js";
 import { session } from "../session.js";
-import { commandFor, controls } from "./controls.js";
+import { commandFor, controls, STARTS, STOPS } from "./controls.js";
 import * as panels from "./panels.js";
 
 const EVERY_MS = 250;
@@ -61,6 +61,9 @@ class ConsolePage {
   #state = null;
   #campaign = null;
   #seen = null;
+  #counting = false;
+  /** Until the state shows a start, the promise of whether it was carried out. */
+  #starting = null;
 
   constructor(element) {
     fill(element, this.#whole);
@@ -70,7 +73,10 @@ class ConsolePage {
     const command = this.#state && !isTaken(event) && commandFor(event.key, this.#state);
     if (!command) return;
     event.preventDefault();
-    if (!event.repeat) this.#send(...command);
+    if (event.repeat) return;
+    const { verb, fields, allowed } = command;
+    if (allowed(this.#state)) this.#send(verb, fields);
+    else if (STOPS.includes(verb)) this.#starting?.then((started) => started && this.#send(verb));
   }
 
   async update() {
@@ -86,11 +92,8 @@ class ConsolePage {
       );
     if (location.pathname === "/console" && !query().has("rig"))
       history.replaceState(null, "", link("/console", changed({ rig: wanted })));
-    if (this.#seen !== `${state.campaign} ${position}`) {
-      this.#campaign =
-        state.campaign && (await get("campaigns", { name: state.campaign })).campaign;
-      this.#seen = `${state.campaign} ${position}`;
-    }
+    if (state.phase !== "idle") this.#starting = null;
+    this.#count(state.campaign, `${state.campaign} ${position}`);
     this.#draw(
       state,
       alive.map((rig) => rig.rig),
@@ -107,7 +110,27 @@ class ConsolePage {
     );
   }
 
-  #send = async (verb, fields = {}) => {
+  /** The counts arrive on their own: the controls must not wait for them, or fail with them. */
+  async #count(name, version) {
+    if (this.#counting || this.#seen === version) return;
+    this.#counting = true;
+    try {
+      this.#campaign = name && (await get("campaigns", { name })).campaign;
+      this.#seen = version;
+    } catch (error) {
+      toast(`The quotas are out of date. ${error.message}`);
+    }
+    this.#counting = false;
+  }
+
+  #send = (verb, fields) => {
+    const done = this.#order(verb, fields);
+    // A second press of Start is refused, and must not hide that the first one went through.
+    if (STARTS.includes(verb))
+      this.#starting = Promise.all([this.#starting, done]).then((all) => all.includes(true));
+  };
+
+  async #order(verb, fields) {
     const { rig, attempt } = this.#state;
     try {
       await post("command", {
@@ -117,10 +140,12 @@ class ConsolePage {
       });
       clearAlarm();
       if (verb === "onset") toast("Marked the onset.");
+      return true;
     } catch (error) {
       alarm("Not done.", error.message);
+      return false;
     }
-  };
+  }
 
   #draw(state, names) {
     const [parts, campaign, seen] = [this.#parts, this.#campaign, this.#seen];

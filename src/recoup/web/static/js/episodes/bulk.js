@@ -2,13 +2,14 @@
 
 import { post } from "../api.js";
 import { ask, choice, field } from "../dialog.js";
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { counted } from "../format.js";
-import { alarm, toast } from "../notices.js";
+import { alarm } from "../notices.js";
 import { author, session } from "../session.js";
 import { OUTCOMES, QUALITIES } from "../vocabulary.js";
 
-export async function labelMany(chosen, refresh) {
+/** What was done stays in `notice`, with the means to undo it. */
+export async function labelMany(chosen, refresh, notice) {
   const attempts = [...chosen];
   const many = counted(attempts.length, "episode");
   const submit = async (values) => {
@@ -28,20 +29,23 @@ export async function labelMany(chosen, refresh) {
     { action: "Label", submit },
   );
   if (!answer) return;
-  const undo = async () => {
+  const say = (...message) => {
+    fill(notice, h("p.notice.good", { role: "status" }, message));
+    return refresh().catch((error) => alarm("The list is out of date.", error.message));
+  };
+  const undo = async ({ target }) => {
+    target.disabled = true;
     try {
       await post("undo", { attempts, author: session.author });
-      toast(`Undid the label on ${many}.`);
-      await refresh();
+      await say(`Undid the label on ${many}.`);
     } catch (error) {
+      target.disabled = false;
       alarm("Not undone.", error.message);
     }
   };
   chosen.clear();
-  toast(
-    `Labelled ${many}. `,
-    answer.warnings.join(" "),
+  await say(
+    [`Labelled ${many}.`, ...answer.warnings, ""].join(" "),
     h("button.link", { onclick: undo }, "Undo"),
   );
-  await refresh();
 }

@@ -6,6 +6,7 @@ import { chips, filterBar } from "../filters.js";
 import { badge, counted, duration, nameOf, number, plain, words } from "../format.js";
 import { changed, filters, link, query } from "../location.js";
 import { alarm } from "../notices.js";
+import { onStore } from "../session.js";
 import { labelMany } from "./bulk.js";
 
 // Each column: its title, what it sorts by, its cell, and its class.
@@ -32,26 +33,35 @@ const COLUMNS = [
 ];
 
 export async function showEpisodes(element) {
-  const [bar, list] = [await filterBar(), h("")];
+  const [bar, notice, list] = [await filterBar(), h(".done"), h("")];
   const chosen = new Set();
-  const refresh = async () => fill(list, listing(await get("episodes", query()), chosen, refresh));
+  const label = () => labelMany(chosen, refresh, notice);
+  const refresh = async () => {
+    const answer = await get("episodes", query());
+    if (!element.isConnected) return;
+    if (answer.episodes.length || !answer.total) return fill(list, listing(answer, chosen, label));
+    // The list has become shorter than the page that the address names.
+    const page = Math.ceil(answer.total / answer.size);
+    history.replaceState(null, "", link("/episodes", changed({ page })));
+    return refresh();
+  };
   await refresh();
-  fill(element, bar, list);
+  fill(element, bar, notice, list);
 }
 
-function listing(answer, chosen, refresh) {
+function listing(answer, chosen, label) {
   const { episodes: rows, total } = answer;
   if (!rows.length) {
     return [
       chips(answer.chips),
       h(
         ".card.centred",
-        total || answer.chips.length
+        answer.chips.length
           ? empty("No episode matches", "Remove a filter.")
           : empty(
               "The store is empty",
               "Add a dataset, then reload this page.",
-              "recoup ingest PATH",
+              onStore("recoup ingest PATH"),
             ),
       ),
     ];
@@ -75,11 +85,7 @@ function listing(answer, chosen, refresh) {
         ? [
             chosen.size < total &&
               h("button", { onclick: everything }, `Select all ${number(total)}`),
-            h(
-              "button.primary",
-              { onclick: () => labelMany(chosen, refresh) },
-              `Label ${counted(chosen.size, "episode")}…`,
-            ),
+            h("button.primary", { onclick: label }, `Label ${counted(chosen.size, "episode")}…`),
           ]
         : h("a.button", { href: link("/review", changed({ page })) }, "Review these"),
     );

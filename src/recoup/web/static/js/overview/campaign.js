@@ -5,6 +5,7 @@ import { card, empty, h } from "../dom.js";
 import { badge, number, outOf } from "../format.js";
 import { changed, episodes, go, link, query } from "../location.js";
 import { quotaGrid } from "../quota.js";
+import { onStore } from "../session.js";
 import { bars } from "./charts.js";
 
 const FUNNEL = [
@@ -36,7 +37,7 @@ export async function campaignCards() {
       empty(
         "No campaign is planned",
         "A plan sets quotas by condition, and counts each attempt from scheduled to released.",
-        "recoup campaign plan FILE",
+        onStore("recoup campaign plan FILE"),
       ),
     );
   }

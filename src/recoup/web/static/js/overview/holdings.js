@@ -4,6 +4,7 @@ import { get } from "../api.js";
 import { card, empty, fill, h } from "../dom.js";
 import { bytes, counted, moment, number, words } from "../format.js";
 import { episodes } from "../location.js";
+import { onStore } from "../session.js";
 import { bars } from "./charts.js";
 
 const ASK_AGAIN_MS = 3000;
@@ -37,7 +38,11 @@ export async function storageCard(signal) {
       ),
       owed.length > 0 && h("p.soft", `Labelling owed: ${owed.join("; ")}.`),
       reclaimable_bytes > 0 &&
-        h("p.soft", h("code", "recoup reclaim"), ` would free ${bytes(reclaimable_bytes)}.`),
+        h(
+          "p.soft",
+          h("code", onStore("recoup reclaim")),
+          ` would free ${bytes(reclaimable_bytes)}.`,
+        ),
     );
     if (!current) setTimeout(() => signal.aborted || draw().catch(() => {}), ASK_AGAIN_MS);
   };
@@ -53,7 +58,7 @@ export async function releasesCard() {
       empty(
         "No release yet",
         "A release freezes the episodes that a recipe selects.",
-        "recoup release build imitation --name r1",
+        onStore("recoup release build imitation --name r1"),
       ),
     );
   }

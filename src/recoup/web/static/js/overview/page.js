@@ -4,6 +4,7 @@ import { get } from "../api.js";
 import { card, empty, fill, h } from "../dom.js";
 import { chips, filterBar } from "../filters.js";
 import { filters } from "../location.js";
+import { onStore } from "../session.js";
 import { campaignCards } from "./campaign.js";
 import { failures, groups, overTime, totals } from "./figures.js";
 import { releasesCard, storageCard } from "./holdings.js";
@@ -59,12 +60,16 @@ async function plannedOnly() {
 const welcome = () =>
   h(
     ".card.centred",
-    empty("The store is empty", "Add a dataset, then reload this page.", "recoup ingest PATH"),
+    empty(
+      "The store is empty",
+      "Add a dataset, then reload this page.",
+      onStore("recoup ingest PATH"),
+    ),
     h(
       "p",
-      "With no data at hand, run ",
+      "With no data at hand, make some with ",
       h("code", "recoup demo"),
-      " or ",
+      " and add that, or ",
       h("a", { href: "/console" }, "record on the simulated rig"),
       ".",
     ),

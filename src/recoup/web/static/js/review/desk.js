@@ -5,7 +5,7 @@ import { ask, field } from "../dialog.js";
 import { fill, h, key } from "../dom.js";
 import { badge, nameOf, words } from "../format.js";
 import { attemptLink } from "../location.js";
-import { alarm, clearAlarm, toast } from "../notices.js";
+import { clearAlarm, toast } from "../notices.js";
 import { author } from "../session.js";
 import { details } from "./details.js";
 import { Draft } from "./draft.js";
@@ -69,7 +69,7 @@ export class Desk {
     const desk = await this.page.returnToLastSaved();
     const answer = await desk.#send("undo", {}, (again) => again.undo());
     if (!answer) return;
-    desk.draft.rebase(answer.attempt, true);
+    desk.draft.rebase(answer.attempt, false);
     this.page.undone(answer.attempt);
     toast(`Undid your last label on episode ${nameOf(answer.attempt)}.`);
   }
@@ -111,12 +111,11 @@ export class Desk {
       playhead.steps.find((time) => time > last) ?? Infinity,
       this.attempt.duration_s,
     );
-    nameStretch(draft, { start_s, end_s });
+    if (start_s < end_s) nameStretch(draft, { start_s, end_s });
+    else toast("That stretch lies past the end of this attempt.");
   }
 
-  /** The form is inert meanwhile: an edit made during a slow save would be taken for saved. */
   async #send(route, body, retry) {
-    this.form.element.inert = true;
     try {
       const answer = await post(route, {
         ...body,
@@ -127,10 +126,8 @@ export class Desk {
       return answer;
     } catch (error) {
       const kept = this.draft.dirty ? " Your changes are kept in this browser." : "";
-      alarm("Not saved.", error.message + kept, () => this.page.inTurn(retry));
+      this.page.fail(`Episode ${nameOf(this.attempt)} is not saved.`, error.message + kept, retry);
       return null;
-    } finally {
-      this.form.element.inert = false;
     }
   }
 
@@ -179,7 +176,7 @@ export class Desk {
         h(
           ".line",
           h("h1", `Episode ${nameOf(attempt)}`),
-          badge(attempt.outcome, attempt.outcome === "unknown" ? "no outcome" : undefined),
+          badge(attempt.outcome),
           attempt.assessment.disputed && badge("disputed"),
           attempt.defect
             ? badge("defect")

@@ -3,7 +3,7 @@
 import { remembered, session } from "../session.js";
 import { ABOUT_OUTCOME, FAILURES, FIELDS, SUCCESSES } from "../vocabulary.js";
 
-const BLANK = { edits: {}, added: [], removed: [], note: "", evidence: "" };
+const BLANK = { edits: {}, added: [], removed: [], note: "", accepted: null };
 
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 const compatible = (one, other) =>
@@ -24,6 +24,7 @@ export class Draft extends EventTarget {
     super();
     this.attempt = attempt;
     this.#state = remembered.get(`draft ${attempt.id}`) ?? BLANK;
+    if (!this.dirty) this.#keep(BLANK); // It was saved, though the answer never came.
   }
 
   get own() {
@@ -71,15 +72,15 @@ export class Draft extends EventTarget {
   }
 
   /** As in the ledger, another kind of outcome drops the details of the one before. */
-  set(values, evidence = this.#state.evidence) {
+  set(values, accepted = this.#state.accepted) {
     const drops = values.outcome && !compatible(this.value("outcome"), values.outcome);
     const dropped = Object.fromEntries(drops ? ABOUT_OUTCOME.map((name) => [name, null]) : []);
-    this.#change({ edits: { ...this.#state.edits, ...dropped, ...values }, evidence });
+    this.#change({ edits: { ...this.#state.edits, ...dropped, ...values }, accepted });
   }
 
   accept() {
     const { suggestion } = this;
-    if (suggestion) this.set(suggestion.values, `accepted from ${suggestion.by}`);
+    if (suggestion) this.set(suggestion.values, suggestion);
   }
 
   markFrom(time) {
@@ -113,7 +114,10 @@ export class Draft extends EventTarget {
 
   /** The request that would save it. */
   request() {
-    const { edits, added, removed, note, evidence } = this.#state;
+    const { edits, added, removed, note, accepted } = this.#state;
+    const corrected = Object.entries(accepted?.values ?? {}).some(
+      ([name, value]) => edits[name] !== value,
+    );
     return {
       ...edits,
       clears: Object.keys(edits).filter((name) => edits[name] === null && this.own[name] != null),
@@ -121,7 +125,7 @@ export class Draft extends EventTarget {
       interventions: added.filter((stretch) => !stretch.kind),
       remove: removed,
       note: note.trim(),
-      evidence,
+      evidence: accepted ? `${corrected ? "corrected" : "accepted"} from ${accepted.by}` : "",
     };
   }
 

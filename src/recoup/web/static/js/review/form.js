@@ -27,10 +27,7 @@ export class Form {
       "aria-label": "Note",
       maxlength: 20000,
     });
-    this.note.oninput = () => {
-      draft.write(this.note.value);
-      this.#showState();
-    };
+    this.note.oninput = () => this.#write();
     this.note.onkeydown = (event) => {
       if (
         event.isComposing ||
@@ -66,9 +63,22 @@ export class Form {
     this.#draw();
   }
 
+  /** Unlike a click, it never withdraws: the same keys must give the same label every time. */
   pressDigit(digit) {
     const value = this.#open && this.#options(this.#open)[DIGITS.indexOf(digit)];
     if (value) this.#choose(this.#open, value);
+  }
+
+  withdraw() {
+    if (this.#open) this.#choose(this.#open, null);
+  }
+
+  /** A key that was typed for the note before that had the focus. */
+  type(pressed) {
+    if (["Enter", "Escape"].includes(pressed)) return this.note.blur();
+    if (pressed === "Backspace") this.note.value = this.note.value.replace(/.$/su, "");
+    else if (pressed.length === 1) this.note.value += pressed;
+    this.#write();
   }
 
   /** Not said, yes, no, and round again. */
@@ -91,9 +101,13 @@ export class Form {
   }
 
   #choose(name, value) {
-    const again = this.draft.value(name) === value;
-    this.#open = again ? name : name === "mode" ? "cause" : null;
-    this.draft.set({ [name]: again ? null : value });
+    this.#open = value === null ? name : name === "mode" ? "cause" : null;
+    this.draft.set({ [name]: value });
+  }
+
+  #write() {
+    this.draft.write(this.note.value);
+    this.#showState();
   }
 
   #draw() {
@@ -182,7 +196,9 @@ export class Form {
         ".options",
         { class: open && "open" },
         this.#options(name).map((value, at) =>
-          this.#option(name, value, DIGITS[at], () => this.#choose(name, value)),
+          this.#option(name, value, DIGITS[at], () =>
+            this.#choose(name, this.draft.value(name) === value ? null : value),
+          ),
         ),
       ),
     ];

@@ -1,7 +1,7 @@
 // The review page's keys, and the sheet that lists them.
 
 import { ask } from "../dialog.js";
-import { h, isTaken, key } from "../dom.js";
+import { h, key } from "../dom.js";
 import { words } from "../format.js";
 import { OUTCOMES } from "../vocabulary.js";
 import { FLAGS } from "./form.js";
@@ -49,6 +49,7 @@ const GROUPS = {
       "choose from the open list",
       ({ form }, at) => form.pressDigit("1234567890"[at]),
     ],
+    [["Backspace"], "withdraw that choice", ({ form }) => form.withdraw()],
     [["o"], "onset at the cursor", ({ form }) => form.markOnset()],
     ...Object.entries(FLAGS).map(([name, letter]) => [
       [letter],
@@ -74,7 +75,6 @@ const GROUPS = {
 
 /** The function that a key press calls with the desk, if the press is one of the page's. */
 export function actionFor(event) {
-  if (isTaken(event)) return null;
   const single = event.key.length === 1;
   const shift = event.shiftKey && !single ? "Shift+" : "";
   const name = shift + (single ? event.key.toLowerCase() : (NAMES[event.key] ?? event.key));

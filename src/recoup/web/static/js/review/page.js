@@ -1,10 +1,12 @@
 // The review page: it opens one attempt after another, and has the next one ready.
 
 import { get } from "../api.js";
-import { empty, fill, h, keepKeys } from "../dom.js";
+import { empty, fill, h, isTaken, keepKeys } from "../dom.js";
 import { chips } from "../filters.js";
-import { changed, episodes, filters, link, query } from "../location.js";
+import { counted, nameOf } from "../format.js";
+import { episodes, filters, link, query } from "../location.js";
 import { alarm, clearAlarm, toast } from "../notices.js";
+import { onStore } from "../session.js";
 import { prepareClip } from "./camera.js";
 import { Desk } from "./desk.js";
 import { actionFor } from "./keys.js";
@@ -22,6 +24,7 @@ export async function showReview(element, signal) {
 
 class ReviewPage {
   #rail = new Rail((id) => this.inTurn(() => this.open(id)));
+  #room = h(".contents.room");
   #recordings = new Map();
   #saved = [];
   #desk = null;
@@ -30,7 +33,10 @@ class ReviewPage {
 
   constructor(element, signal) {
     Object.assign(this, { element, signal });
-    signal.addEventListener("abort", () => this.#closing.abort());
+    signal.addEventListener("abort", () => {
+      this.#warnIfUnsaved();
+      this.#closing.abort();
+    });
   }
 
   async start() {
@@ -40,24 +46,38 @@ class ReviewPage {
   }
 
   press(event) {
+    if (isTaken(event)) return;
     const action = actionFor(event);
-    if (action)
-      this.inTurn((desk) => (desk ? action(desk) : event.key === "z" && this.#undoFromTheEnd()));
+    this.inTurn((desk) => {
+      if (!desk) return action && event.key === "z" && this.#undoFromTheEnd();
+      // While this key waited, an earlier one may have opened the note or a dialog.
+      if (desk.form.note === document.activeElement) return desk.form.type(event.key);
+      if (document.querySelector("dialog[open]")) return toast("Keys typed ahead were dropped.");
+      return action?.(desk);
+    });
   }
 
-  /** Keys typed while a save is under way wait for it, and are dropped if it fails. */
+  /** Keys typed during a save or a move wait for it. Meanwhile the desk fades and takes no click. */
   inTurn(action) {
     if (this.#busy) return this.#busy.push(action);
     const result = action(this.#desk);
     if (!(result instanceof Promise)) return;
     this.#busy = [];
+    this.#room.inert = true;
     result
-      .catch((error) => alarm("That did not work.", error.message))
+      .catch((error) => this.fail("That did not work.", error.message))
       .then(() => {
-        const waiting = document.querySelector("#alarm").hidden ? this.#busy : [];
+        const waiting = this.#busy;
         this.#busy = null;
+        this.#room.inert = false;
         waiting.forEach((each) => this.inTurn(each));
       });
+  }
+
+  /** The keys that wait were meant for what would have come next, so they are dropped. */
+  fail(title, detail, retry) {
+    this.#busy = [];
+    alarm(title, detail, retry && (() => this.inTurn(retry)));
   }
 
   async open(id, otherId = null) {
@@ -65,32 +85,27 @@ class ReviewPage {
     if (this.signal.aborted) return;
     if (other)
       other.title = `Try ${own.attempt.chain.findIndex((each) => each.id === other.attempt.id) + 1 || other.attempt.name}`;
+    if (own.attempt.id !== this.#desk?.attempt.id) this.#warnIfUnsaved();
     this.#leave();
     this.#desk = new Desk(own, other, this, this.#closing.signal);
-    history.replaceState(
-      null,
-      "",
-      link("/review", changed({ attempt: own.attempt.id, with: otherId })),
-    );
-    if (!this.#rail.element.isConnected) fill(this.element, this.#rail.element);
-    this.element.append(...this.#desk.elements);
+    history.replaceState(null, "", this.#rail.linkTo(own.attempt.id, otherId));
+    if (!this.#room.isConnected) fill(this.element, this.#rail.element, this.#room);
+    fill(this.#room, this.#desk.elements);
     this.#rail.show(own.attempt.id);
     this.#prepare(this.#rail.next);
   }
 
   async move(by) {
-    const id = this.#rail.beside(by);
+    const id =
+      this.#rail.beside(by) ?? (by > 0 && this.#rail.goesOn && (await this.#rail.further()));
     if (id) await this.open(id);
     else toast(by > 0 ? "That is the last one." : "That is the first one.");
   }
 
   async advance() {
-    if (!this.#rail.next && this.#rail.isQueue) {
-      await this.#rail.load();
-      this.#rail.show(null);
-    }
-    if (this.#rail.next) await this.open(this.#rail.next);
-    else if (this.#rail.isQueue) await this.#finish();
+    if (this.signal.aborted) return;
+    const id = this.#rail.next ?? (await this.#rail.further()) ?? this.#rail.passedOver;
+    await (id ? this.open(id) : this.#finish());
   }
 
   saved(attempt) {
@@ -113,11 +128,15 @@ class ReviewPage {
     await (await this.returnToLastSaved())?.undo();
   }
 
+  #warnIfUnsaved() {
+    if (this.#desk?.draft.dirty)
+      toast(`Episode ${nameOf(this.#desk.attempt)} is not saved. This browser keeps your changes.`);
+  }
+
   #leave() {
     clearAlarm();
     this.#closing.abort();
     this.#closing = new AbortController();
-    this.#desk?.elements.forEach((each) => each.remove());
     this.#desk = null;
   }
 
@@ -131,13 +150,10 @@ class ReviewPage {
       : empty(
           "There is nothing to review yet",
           "Add a dataset, or open one where it lies.",
-          "recoup serve PATH",
+          onStore("recoup serve PATH"),
         );
     const done = [
-      empty(
-        "The queue is empty",
-        "Every flagged, unlabelled and sampled episode has been reviewed.",
-      ),
+      this.#ending(),
       h(
         "p",
         h("a", { href: episodes(filters()) }, "Browse the episodes"),
@@ -146,7 +162,26 @@ class ReviewPage {
         ".",
       ),
     ];
-    fill(this.element, h(".card.centred", chips(all.chips), all.total ? done : nothing));
+    fill(
+      this.element,
+      h(".card.centred", chips(all.chips), all.total || this.#saved.length ? done : nothing),
+    );
+  }
+
+  #ending() {
+    const { isQueue, items } = this.#rail;
+    if (!isQueue) return empty("That was the end of the list");
+    if (!items.length)
+      return empty(
+        "The queue is empty",
+        "Every flagged, unlabelled and sampled episode has been reviewed.",
+      );
+    const again = h("a", { href: link("/review", filters()) }, counted(items.length, "episode"));
+    return empty("You have been through the queue", [
+      "Still waiting for another opinion, or for more detail: ",
+      again,
+      ".",
+    ]);
   }
 
   /** An attempt can still be labelled when its recording cannot be read. */

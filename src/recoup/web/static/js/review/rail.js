@@ -11,6 +11,7 @@ export class Rail {
   items = [];
   isQueue = !query().has("page");
   element = h("nav.rail", { "aria-label": "Episodes to review" });
+  #asked = query();
   #done = new Map();
   #current = null;
   #answer;
@@ -20,10 +21,37 @@ export class Rail {
   }
 
   async load() {
-    this.#answer = await get(this.isQueue ? "queue" : "episodes", query());
+    this.#answer = await get(this.isQueue ? "queue" : "episodes", this.#asked);
     this.items = this.#answer.items ?? this.#answer.episodes;
-    this.#done.clear();
     this.#draw();
+  }
+
+  /** Whether there are more attempts than these. */
+  get goesOn() {
+    const { whole, size, total } = this.#answer;
+    return this.isQueue ? !whole : this.#asked.get("page") * size < total;
+  }
+
+  /** Loads what follows these attempts, and gives the first of it. */
+  async further() {
+    const before = new Set(this.items.map((item) => item.id));
+    const fresh = () => this.items.find(({ id }) => !before.has(id) && !this.#done.has(id))?.id;
+    await this.load(); // Labelled attempts may have left, so that later ones have moved up.
+    if (!this.isQueue && !fresh() && this.goesOn) {
+      this.#asked.set("page", Number(this.#asked.get("page")) + 1);
+      await this.load();
+    }
+    return fresh();
+  }
+
+  /** The address of an attempt in this rail. */
+  linkTo(attempt, other = null) {
+    return link("/review", changed({ attempt, with: other }, this.#asked));
+  }
+
+  /** The first attempt of the queue that was passed over without a label. */
+  get passedOver() {
+    return this.isQueue && this.items.find((item) => !this.#done.has(item.id))?.id;
   }
 
   /** The attempt so many places from the current one. */
@@ -87,16 +115,21 @@ export class Rail {
       event.preventDefault();
       this.open(item.id);
     };
-    const href = link("/review", changed({ attempt: item.id, with: null }));
+    const href = this.linkTo(item.id);
     const done = this.#done.get(item.id);
     return h(
       "li",
       h(
         "a",
-        { href, onclick, title: why, "aria-current": item.id === this.#current ? "true" : null },
+        {
+          href,
+          onclick,
+          title: `${item.name}: ${why}`,
+          "aria-current": item.id === this.#current ? "true" : null,
+        },
         h(
           ".line",
-          h("strong", /^[\d#]+$/.test(item.name) && !several && "Episode ", nameOf(item)),
+          h("strong", h("bdi", /^[\d#]+$/.test(item.name) && !several && "Episode ", nameOf(item))),
           several && h("span.soft", item.dataset),
           done
             ? badge(done)
