@@ -42,7 +42,8 @@ def test_a_declared_part_plays_in_byte_ranges_until_its_files_are_reclaimed(
     assert (piece.status, piece.body) == (206, clip[10:20])
     monkeypatch.setattr(replies, "PIECE_BYTES", 100)
     for start in (0, len(clip) - 50):  # All the rest would tie up one of a browser's connections.
-        assert app.request(path, {"Range": f"bytes={start}-"}).body == clip[start : start + 100]
+        rest = app.request(path, {"Range": f"bytes={start}-"})
+        assert (rest.body, rest.headers["cache-control"]) == (clip[start : start + 100], "no-store")
 
     recoup.retain(store, [part.parent], "discard", reason="a test")
     recoup.reclaim(store, apply=True)

@@ -26,6 +26,7 @@ class InPieces(FileResponse):
         headers = MutableHeaders(scope=scope)
         if rest := re.fullmatch(r"bytes=(\d{1,18})-", headers.get("range", "")):
             headers["range"] = f"{rest[0]}{int(rest[1]) + PIECE_BYTES - 1}"
+        self.headers["Cache-Control"] = "no-store"  # A browser's cache would join the pieces again.
         await super().__call__(scope, receive, send)
 
 

@@ -156,7 +156,7 @@ class ConsolePage {
       h(
         ".live",
         parts.notices,
-        h("section.card", parts.rig, parts.assignment, parts.pictures, parts.controls),
+        h("section.card", parts.rig, parts.assignment, parts.controls, parts.pictures),
         parts.last,
         parts.protocol,
       ),
