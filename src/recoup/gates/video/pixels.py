@@ -120,7 +120,9 @@ def sharpness(lines: NDArray[np.uint8]) -> Singles:
     width = lines.shape[2] // step * step
     if width < 16:
         return np.full(len(lines), np.nan, dtype=np.float32)
-    values = lines[:, :, 0:width:step].astype(np.int16 if step <= 32 else np.int32)
+    values: NDArray[np.signedinteger] = lines[:, :, 0:width:step].astype(
+        np.int16 if step <= 32 else np.int32
+    )
     for offset in range(1, step):
         values += lines[:, :, offset:width:step]
     energies = []
