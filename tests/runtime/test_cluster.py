@@ -101,9 +101,10 @@ class TestOnTwoNodes:
             list(RayExecutor().map(abs, [1]))
 
     def test_data_that_a_node_cannot_see_is_not_called_defective(self, dataset, tmp_path):
-        elsewhere = dataclasses.replace(open_datasets(dataset)[0], root=tmp_path / "unmounted")
+        (mount := tmp_path / "mount").mkdir()
+        elsewhere = dataclasses.replace(open_datasets(dataset)[0], root=mount)
         with pytest.raises(SourceError, match="same path on every node"):
-            check_datasets([elsewhere], executor="ray")
+            check_datasets([elsewhere], executor="ray", progress=lambda *_: mount.rmdir())
 
     def test_ingest_and_export_give_the_same_files(self, dataset, tmp_path):
         store = ("--store", tmp_path / "store")

@@ -143,8 +143,7 @@ def _knock(address: str) -> None:
 
 def _run(version: str, work: bytes, job: bytes) -> bytes:
     """The task. An error is a result too, so that the caller meets it as it was raised."""
-    from ray.cloudpickle import dumps
-
+    dumps = require("ray", extra="scale", purpose="A Ray task").cloudpickle.dumps
     outcome: tuple[Any, Exception | None]
     try:
         if version != __version__:

@@ -202,7 +202,7 @@ def _streamed(path: Path, footer: pq.FileMetaData | None = None) -> pq.ParquetFi
     return pq.ParquetFile(path, metadata=footer, buffer_size=2**20, pre_buffer=False)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=1)  # With a row group for each episode, one takes tens of megabytes.
 def _footer(path: Path, _version: Version) -> tuple[pq.FileMetaData, NDArray[np.int64]]:
     """A file's footer, and the row at which each row group begins and the last one ends."""
     footer = pq.read_metadata(path)

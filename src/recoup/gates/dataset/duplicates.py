@@ -112,11 +112,15 @@ class Duplicates(Gate):
             yield members[earlier], _finding(members[earlier], partners, message, None)
 
     def _overlapping(self, prints: Sequence[_Print], distinct: Sequence[int]) -> Iterator[Pair]:
+        # The smallest third is enough to find candidates, and only hashes that recur are indexed.
+        third = _HASHES // 3
+        packed = b"".join(prints[at].runs[: 8 * third] for at in distinct)
+        least = np.sort(np.frombuffer(packed, np.uint64))
+        recurring = set(least[1:][least[1:] == least[:-1]].tolist())
         holders: dict[int, list[int]] = {}
         for later in distinct:
             hashes = np.frombuffer(prints[later].runs, np.uint64).tolist()
-            # The smallest third is enough to find candidates, and keeps the index small.
-            keys = hashes[: _HASHES // 3]
+            keys = [key for key in hashes[:third] if key in recurring]
             candidates = Counter(at for key in keys for at in holders.get(key, ()))
             for earlier, _ in candidates.most_common(3):
                 share = _shared(hashes, np.frombuffer(prints[earlier].runs, np.uint64).tolist())
