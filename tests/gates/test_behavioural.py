@@ -23,6 +23,7 @@ from support.signals import (
     with_stream,
 )
 
+import recoup
 from recoup.checking.check import check
 from recoup.model.errors import ContractError
 from recoup.model.label import Intervention, Label
@@ -297,3 +298,13 @@ def test_a_contract_sets_a_gates_thresholds():
         planted(spike, contract="[gates.motion.jerk]\nmin_spike = 0.5\nmin_jump = 0.5").codes == {}
     )
     assert planted(spike, contract="[gates.motion.jerk]\nenabled = false").codes == {}
+
+
+def test_a_command_one_step_ahead_of_a_joint_that_never_rests_is_no_offset():
+    def ramp(seed):
+        path = np.arange(11)[:, None] * np.random.default_rng(seed).uniform(0.02, 0.03, 6)
+        return recoup.episode_from_arrays({"action": path[1:], "state": path[:-1]}, rate_hz=30)
+
+    report = recoup.check(map(ramp, range(5)))
+    codes = {f.code for holder in (report, *report.episodes) for f in holder.findings}
+    assert "motion.offset" not in codes

@@ -14,6 +14,7 @@ from recoup.model.stream import Floats
 
 GAP_SIZE, GAP_S, GAP_RATIO = 0.2, 0.5, 2.5
 GAP, LIMIT = "gap", "limit"
+_HIDDEN_LAG_S = 0.2
 
 
 def habit_key(pair: Pair) -> str:
@@ -106,6 +107,10 @@ def _offset_at_rest(pair: Pair, link: int) -> float:
     shift = round(pair.lag_s / pair.grid.period_s)
     apart = wanted.take(np.arange(len(wanted)) - shift, mode="clip") - pair.reached[link]
     speed = np.abs(steps_of(wanted)) + np.abs(steps_of(pair.reached[link]))
-    at_rest = float(np.median(apart[1:][speed <= quantile(speed, 0.25)]))
+    stillest = speed <= quantile(speed, 0.25)
+    at_rest = float(np.median(apart[1:][stillest]))
+    # A joint that never rests stands apart from its command by any lag that was not measured.
+    if abs(at_rest) < _HIDDEN_LAG_S * speed[stillest].mean() / (2 * pair.grid.period_s):
+        return 0.0
     close = np.abs(apart - at_rest) < min(0.5 * abs(at_rest), 0.1 * pair.scale[link])
     return at_rest if close.mean() > 0.8 else 0.0
