@@ -224,7 +224,9 @@ def _wanted(path: Path, version: Version, skip: frozenset[str]) -> list[str]:
 
 def _runs(file: pq.ParquetFile, path: Path) -> list[tuple[int, Piece]]:
     footer = file.metadata
-    paths = [footer.schema.column(i).path for i in range(footer.num_columns)]
+    # Not `footer.schema`, whose reference cycle would keep each file's footer in memory.
+    columns = range(footer.num_columns if footer.num_row_groups else 0)
+    paths = [footer.row_group(0).column(i).path_in_schema for i in columns]
     runs: list[tuple[int, Piece]] = []
     row = 0
     for group in range(footer.num_row_groups):
