@@ -1,12 +1,16 @@
 """Pictures as a simple simulator or a test rig draws them: no noise, hard edges, smooth motion."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from support.base import TOP, base_episode, with_pictures, with_values
+from support.checks import anywhere
 from support.filmed import delayed, during, flagged, repainted, sole
 from support.signals import STATE
 
 from recoup.checking.check import check
+from recoup.model.episode import Source
 
 
 def swaying(index, frames=150):
@@ -54,3 +58,10 @@ def test_solid_colours_that_count_frames_warn_once_and_still_show_a_freeze():
 def test_a_covered_lens_that_flickers_is_no_pattern(level, code):
     finding = sole(check([solid(0, level + np.arange(60) % 3)]), 0)
     assert (finding.code, finding.severity) == (code, "fail")
+
+
+def test_a_lag_that_leaves_out_a_third_of_a_short_episode_is_not_believed():
+    episodes = [base_episode(n % 3, seed=n // 3, cameras=("top", "side")) for n in range(6)]
+    unnamed = Source("", "", "")
+    report = check(dataclasses.replace(episode, source=unnamed) for episode in episodes)
+    assert anywhere(report, "sync.camera") == []

@@ -15,6 +15,7 @@ from recoup.model.stream import Floats
 
 _FEWEST_VIEWS = 20
 _JOINTS = 2
+_LONGEST_SHARE = 1 / 6
 _CLOSE, _EXACT = 0.02, 5e-4
 """A fit counts if it leaves less than the first share unexplained. The second is pixel noise."""
 
@@ -39,6 +40,9 @@ def lag_by_place(footage: Footage, frames: list[int], views: View, course: Cours
     curve = np.log(left[:, close] + _EXACT).sum(axis=1) / np.sqrt(close.sum())
     doubt, step_s = 2 * (curve - curve.min()) / np.log(_RULED_OUT), float(lags_s[1] - lags_s[0])
     best_s = float(lags_s[0] + step_s * lowest(np.exp(doubt.clip(max=20))[None])[0])
+    # A lag that is long beside the episode leaves out many views, and the rest fit by chance.
+    if abs(best_s) > _LONGEST_SHARE * (frames_s[-1] - frames_s[0]):
+        return None
     return Lag(lags_s, doubt, best_s, step_s * np.count_nonzero(doubt < 2) / 4)
 
 
