@@ -73,7 +73,7 @@ def recorded(name: str, values: NDArray[Any], unit: str, rate_hz: float | None) 
     known = np.isfinite(values)
     if len(values) and not known.any():
         raise SourceError(f"'{name}' holds no times.")
-    if (np.abs(values[known].astype(np.float64)) * NS_PER[unit] > 9e18).any():
+    if (np.abs(values[known].astype(np.float64)) > 9e18 / NS_PER[unit]).any():
         raise SourceError(f"'{name}' is too large for {UNIT_NAMES[unit]}.", _STATE_THE_UNIT)
     if not known.all():
         rows = np.arange(len(values))
