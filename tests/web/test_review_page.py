@@ -157,6 +157,19 @@ def test_stretches_a_takeover_a_suggestion_and_undo_from_the_keyboard(serving, p
     assert (store.get(0).outcome, len(store.get(0).labels)) == ("unknown", 3)
 
 
+def test_a_key_that_follows_a_dialog_within_one_frame_is_not_lost(serving, page, tmp_path):
+    page.goto(f"{serving(fill_store(tmp_path, [None])).url}/review")
+    expect(page.get_by_label("Note")).to_be_visible()
+    press(page, "[", "End", "]", "2")
+    page.locator("dialog[open] input").first.evaluate(
+        """(input) => {
+            input.closest("dialog").close();
+            input.dispatchEvent(new KeyboardEvent("keydown", { key: "t", bubbles: true }));
+        }"""
+    )
+    expect(page.get_by_label("Note")).to_be_focused()
+
+
 def test_a_failed_save_shows_and_loses_nothing(serving, page, tmp_path):
     app = serving(store := fill_store(tmp_path, [None, None]))
     page.route("**/api/labels", lambda route: route.abort(), times=1)

@@ -44,11 +44,12 @@ export const table = (header, rows) =>
 
 /** Whether a key press belongs to a field, a dialog, a focused control or the browser. */
 export function isTaken(event) {
-  const activates =
-    ["Enter", " "].includes(event.key) && event.target.closest("button, a, summary");
+  // A dialog that has just closed keeps the focus until the next frame is drawn.
+  const target = event.target.closest("dialog:not([open])") ? document.body : event.target;
+  const activates = ["Enter", " "].includes(event.key) && target.closest("button, a, summary");
   const chord =
     (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  const typing = event.target.closest("input, textarea, select");
+  const typing = target.closest("input, textarea, select");
   return Boolean(activates || chord || typing || document.querySelector("dialog[open]"));
 }
 
