@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from recoup.model.contract import Contract
 from recoup.model.errors import suggest
-from recoup.model.label import Assessment, IntervalKind, Label
+from recoup.model.label import ABORT_MODES, Assessment, IntervalKind, Label
 from recoup.model.resolution import opinions
 from recoup.model.vocabulary import MODES, SUCCESSES, LabelSource, Outcome
 from recoup.store.record import Record, Status
@@ -115,7 +115,7 @@ def _contradictions(held: Label) -> Iterator[str]:
             yield f"Only a success has a quality, and the outcome is {held.outcome}. Drop one."
         if held.near_miss:
             yield f"A near miss is a success, and the outcome is {held.outcome}. Drop one."
-    if held.outcome in SUCCESSES and held.mode in ("operator_abort", "not_attempted"):
+    if held.outcome in SUCCESSES and held.mode in ABORT_MODES:
         yield f"A {held.outcome} cannot have the mode {held.mode}. Change one of them."
     if held.recovered and held.recoverable is False:
         yield "It cannot be both recovered and not recoverable. Change one of them."

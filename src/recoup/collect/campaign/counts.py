@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recoup.collect.campaign.attempts import SOUGHT, Attempts, Mask
+from recoup.model.label import ABORT_MODES
 from recoup.model.vocabulary import FAILURES, SUCCESSES, Behaviour, Cause, Outcome
 from recoup.store.filter import Filter
 from recoup.store.record import Status
@@ -25,7 +26,7 @@ _COMPLETED = Filter(exclude=(_OPEN, _CUT_SHORT))
 _VALID = Filter(status=(Status.RECORDED,), defect=False, exclude=(_CUT_SHORT,))
 _SUCCEEDED = Filter(outcome=tuple(sorted(SUCCESSES)))
 _FAILED = _VALID & Filter(outcome=tuple(sorted(FAILURES)))
-_GIVEN_UP = Filter(mode=("operator_abort", "not_attempted"))
+_GIVEN_UP = Filter(mode=ABORT_MODES)
 _DISTURBED = Filter(cause=(Cause.SCENE_DISTURBANCE,))
 _ABORTED = Filter(outcome=(Outcome.OPERATOR_ABORT,))
 _STOPPED = Filter(outcome=(Outcome.SAFETY_STOP,))

@@ -6,7 +6,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recoup.model.label import Assessment, is_negative
+from recoup.model.label import ABORT_MODES, Assessment, is_negative
 from recoup.model.vocabulary import FAILURES, SUCCESSES, Cause, Outcome
 from recoup.store.catalogue import Catalogue
 from recoup.store.filter import Filter
@@ -23,7 +23,7 @@ _FAILURE = Filter(
     outcome=tuple(sorted(FAILURES)),
     exclude=(
         Filter(cause=(Cause.SCENE_DISTURBANCE,)),
-        Filter(mode=("operator_abort", "not_attempted")),
+        Filter(mode=ABORT_MODES),
     ),
 )
 ENDINGS = {
