@@ -1,0 +1,1 @@
+"""Evidence about policies and data: regression suites, and proof of a slice or a gate."""
