@@ -27,7 +27,10 @@ _Decide = Callable[[list[int], Floats], Floats]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rollout:
-    """One attempt. `actions[t]` was executed after `states[t]`, and `states` has one row more."""
+    """One attempt. `actions[t]` was executed after `states[t]`, and `states` has one row more.
+
+    `collided` is None where the world has no such attribute, and so cannot tell.
+    """
 
     task: Task
     scene: int
@@ -35,6 +38,7 @@ class Rollout:
     actions: Floats
     label: Label
     noise: float = 0.0
+    collided: bool | None = None
 
     def __repr__(self) -> str:
         ending = f"{self.label.outcome} after {len(self.actions)} steps"
@@ -144,9 +148,10 @@ def _run(
                 states[i].append(world.observation)
                 if world.ended:
                     break
+    hits = [getattr(world, "collided", None) for world in worlds]
     return [
-        Rollout(task, scene, np.array(seen), np.array(done), world.label(), noise)
-        for scene, world, seen, done in zip(scenes, worlds, states, actions, strict=True)
+        Rollout(task, scene, np.array(seen), np.array(done), world.label(), noise, hit)
+        for scene, world, seen, done, hit in zip(scenes, worlds, states, actions, hits, strict=True)
     ]
 
 

@@ -45,6 +45,7 @@ hand's target by 1 cm, or closes the gripper; `gripper` in the observation is 1 
 _HORIZONS = {"pick-place": 100, "peg-insert-side": 140, "assembly": 140, "coffee-pull": 120}
 _USUAL_HORIZON = 160
 _WITHDRAWAL_STEPS = 72
+_BRUSH_M = 0.002
 
 _FINISH: dict[str, tuple[str | None, float]] = {
     "assembly": ("RoundNut", 0.12),
@@ -94,7 +95,10 @@ class SawyerTask:
 
 
 class SawyerWorld:
-    """One scene. See `World`. `holding` is whether both fingers touch the object."""
+    """One scene. See `World`. `holding` is whether both fingers touch the object.
+
+    `collided` stays true once the arm has pressed over 2 mm into anything but the object.
+    """
 
     def __init__(self, task: SawyerTask, scene: int) -> None:
         self._physics = shared = physics(task.name, task.edit)
@@ -110,9 +114,10 @@ class SawyerWorld:
         self._tip = data.site(site).xpos if site else None
         self._pads = model.geom("leftpad_geom").id, model.geom("rightpad_geom").id
         self._of_object = (model.body_weldid[model.geom_bodyid] == body).tolist()
+        self._of_arm = (model.body_rootid[model.geom_bodyid] == model.body("hand").rootid).tolist()
         self._moments: list[Moment] = []
         self.steps = 0
-        self.succeeded = self.ended = self.holding = False
+        self.succeeded = self.ended = self.holding = self.collided = False
         self.observation = self._observe()
         self._home = self.observation[HAND]
 
@@ -140,7 +145,9 @@ class SawyerWorld:
         mujoco.mj_kinematics(model, data)
         self.steps += 1
         self.observation = seen = self._observe()
-        self.holding = self._both_pads_touch(data)
+        contacts = data.contact.geom.tolist()
+        self.holding = self._both_pads_touch(contacts)
+        self.collided = self.collided or self._arm_hits(contacts, data)
         tip = seen[OBJECT] if self._tip is None else self._tip
         remaining = _length(tip - seen[GOAL])
         reach = _length(seen[OBJECT] - seen[HAND])
@@ -197,9 +204,16 @@ class SawyerWorld:
             (self._hand, (opening,), thing, self._turn, goal, thing - self._hand, goal - thing)
         )
 
-    def _both_pads_touch(self, data: Any) -> bool:
+    def _arm_hits(self, pairs: list[list[int]], data: Any) -> bool:
+        of_arm, of_object = self._of_arm, self._of_object
+        return any(
+            data.contact.dist[at] < -_BRUSH_M
+            for at, (a, b) in enumerate(pairs)
+            if of_arm[a] != of_arm[b] and not (of_object[a] or of_object[b])
+        )
+
+    def _both_pads_touch(self, pairs: list[list[int]]) -> bool:
         of_object = self._of_object
-        pairs = data.contact.geom.tolist()
         touching = {b if of_object[a] else a for a, b in pairs if of_object[a] or of_object[b]}
         return touching.issuperset(self._pads)
 
