@@ -40,6 +40,17 @@ from .curate.review.marking import label_attempts as label_attempts
 from .curate.review.queue import review_queue as review_queue
 from .curate.sheets.export import export_table as export_table
 from .curate.sheets.importing import import_labels as import_labels
+from .evaluate.proof.bench import ProofMethod as ProofMethod
+from .evaluate.proof.evidence import list_proofs as list_proofs
+from .evaluate.proof.running import confirm_proof as confirm_proof
+from .evaluate.proof.running import prove as prove
+from .evaluate.proof.trials import prepare_trials as prepare_trials
+from .evaluate.proof.trials import prove_from_trials as prove_from_trials
+from .evaluate.regression.freezing import freeze_suite as freeze_suite
+from .evaluate.regression.robot import plan_suite as plan_suite
+from .evaluate.regression.robot import suite_results as suite_results
+from .evaluate.regression.simulator import run_suite as run_suite
+from .evaluate.regression.suite import list_suites as list_suites
 from .formats.arrays import episode_from_arrays as episode_from_arrays
 from .formats.base import Dataset as Dataset
 from .formats.base import Entry as Entry

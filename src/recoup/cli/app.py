@@ -27,6 +27,8 @@ _COMMAND_MODULES = (
     "train",
     "rollout",
     "predict",
+    "regress",
+    "prove",
     "serve",
 )
 

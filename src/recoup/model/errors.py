@@ -54,6 +54,10 @@ class CampaignError(RecoupError):
     """A campaign plan is invalid, or collection may not go on."""
 
 
+class SuiteError(RecoupError):
+    """A regression suite cannot be frozen, found or run."""
+
+
 class ModelError(RecoupError):
     """A model cannot be trained from this data, read from this file, or used on these streams."""
 

@@ -243,8 +243,8 @@ class SimulatedRig:
         return {"driver": driver, "task": task, "scene": self._scene(recorder, attempt)}
 
     def _scene(self, recorder: Recorder, attempt: Attempt) -> int:
-        if attempt.retry_of:
-            earlier = recorder.store.get(attempt.retry_of).metadata.get("scene")
+        if repeated := attempt.retry_of or (attempt.slot and attempt.slot.start_from):
+            earlier = recorder.store.get(repeated).metadata.get("scene")
             if isinstance(earlier, int):
                 return earlier
         number = attempt.slot.seed if attempt.slot else recorder.store.count() - 1

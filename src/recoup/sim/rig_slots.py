@@ -7,7 +7,8 @@ import numpy as np
 
 from recoup.collect.attempt import Attempt
 from recoup.collect.campaign.campaign import Campaign
-from recoup.collect.campaign.plan import Plan
+from recoup.collect.campaign.plan import Family, Plan
+from recoup.collect.campaign.setups import Setup, Setups
 from recoup.model.errors import CampaignError
 from recoup.model.settings import parse_settings
 from recoup.sim.conditions import CONDITIONS
@@ -32,9 +33,10 @@ def stage_slot(
     """The `driver`, `task` and `scene` for `SimulatedRig.run`. Unknown levels change nothing."""
     plan, slot = campaign.plan, attempt.slot
     assert slot is not None
-    twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in slot.conditions.items()]
-    twists += [_family(plan, slot.family)] if slot.family else []
-    stage = Stage(task, [*twists, *mishaps])
+    setup = Setup(conditions=slot.conditions, family=plan.families.get(slot.family or ""))
+    if start := plan.starts.get(slot.cell):
+        setup = Setups(campaign.store).of(campaign.store.get(start.attempt))
+    stage = Stage(task, [*twists_of(setup), *mishaps])
     repeated = attempt.retry_of or slot.start_from
     earlier = campaign.store.get(repeated).metadata.get("scene") if repeated else None
     # A hard start or a retry shares an earlier scene. With its tremor too, it would be a replay.
@@ -47,6 +49,12 @@ def stage_slot(
         "task": stage,
         "scene": earlier if isinstance(earlier, int) else stage.scene(slot.seed),
     }
+
+
+def twists_of(setup: Setup) -> list[Twist]:
+    """The twists that act out a cell's conditions and family."""
+    twists = [CONDITIONS.get(f, {}).get(level, Twist()) for f, level in setup.conditions.items()]
+    return [*twists, _family(setup.family.kind, setup.family)] if setup.family else twists
 
 
 def assumptions(plan: Plan) -> Iterator[str]:
@@ -65,14 +73,14 @@ def assumptions(plan: Plan) -> Iterator[str]:
         if level not in CONDITIONS.get(factor, ())
     ]
     for name, family in plan.families.items():
-        _family(plan, name)
+        _family(name, family)
         inert += [name] * (family.kind not in FAMILIES)
     if inert:
         yield f"These change nothing in the simulator: {', '.join(inert)}."
 
 
-def _family(plan: Plan, name: str) -> Twist:
-    family, section = plan.families[name], f"families.{name}.settings"
+def _family(name: str, family: Family) -> Twist:
+    section = f"families.{name}.settings"
     if (twist := FAMILIES.get(family.kind)) is None:
         return Twist()
     return parse_settings(twist, family.settings, "The plan", CampaignError, section=section)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from recoup.collect.campaign.plan import Plan
-from recoup.model.errors import CampaignError
+from recoup.model.errors import CampaignError, suggest
 from recoup.model.limits import MAX_CELLS, MAX_SLOTS, within_limit
 from recoup.model.settings import Settings
 
@@ -51,6 +51,8 @@ def make_cells(plan: Plan) -> list[Cell]:
     name, count = Counter(cell.name for cell in cells).most_common(1)[0]
     if count > 1:
         raise CampaignError(f"Two cells would be named '{name}'.", "Take / and : out of levels.")
+    for unknown in plan.starts.keys() - (names := {cell.name for cell in cells}):
+        raise CampaignError(f"starts: there is no cell '{unknown}'.", suggest(unknown, names))
     slots = sum(cell.quota for cell in cells)
     within_limit(slots, MAX_SLOTS, "attempts in the plan", "Split it into campaigns.")
     return cells

@@ -128,6 +128,13 @@ class Family(Rule):
         return (self.instruction or _INSTRUCTIONS[self.kind]) + (settings and f" ({settings})")
 
 
+class Start(Settings):
+    """The earlier attempt whose start a cell repeats, and what the operator is told."""
+
+    attempt: Word
+    instruction: str = ""
+
+
 class RetryRules(Settings):
     """How often a slot may be tried again, and after which endings. Empty allows any."""
 
@@ -191,6 +198,7 @@ class Plan(Settings):
     oversample: tuple[Oversampling, ...] = ()
     deployment: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field(default_factory=dict)
     families: dict[str, Family] = Field(default_factory=dict)
+    starts: dict[str, Start] = Field(default_factory=dict)
     retry: RetryRules = Field(default_factory=RetryRules)
     stop: StopRules = Field(default_factory=StopRules)
     preflight_valid_h: float | None = Field(default=None, gt=0)

@@ -26,7 +26,8 @@ class Slot:
     """What to attempt. One beyond a cell's quota has no `number` and no `block`.
 
     `seed` draws the start in a simulator; a family's attempt shares it with its control's. A hard
-    start repeats that of the attempt `start_from`. `override` numbers the override that allows it.
+    start, or a cell in the plan's `starts`, repeats that of the attempt `start_from`. `override`
+    numbers the override that allows it.
     """
 
     number: int | None
@@ -196,7 +197,8 @@ def _in_cell(
     seed = zlib.crc32(f"{state.plan.seed} {cell.control} {repeat}".encode()) >> 1
     what = cell.name, cell.conditions, operator, cell.family, _instruction(state, cell)
     if cell.name not in _hard_cells(state):
-        return Slot(None, None, *what, seed)
+        repeated = state.plan.starts.get(cell.name)
+        return Slot(None, None, *what, seed, repeated.attempt if repeated else None)
     failed = _failed(state)
     alike = failed & state.attempts["cell"].among([cell.control])
     if not (ids := state.attempts.ids(alike if alike.any() else failed)):
@@ -207,7 +209,9 @@ def _in_cell(
 
 
 def _instruction(state: State, cell: Cell) -> str:
-    return state.plan.families[cell.family].wording if cell.family else ""
+    if cell.family:
+        return state.plan.families[cell.family].wording
+    return start.instruction if (start := state.plan.starts.get(cell.name)) else ""
 
 
 def _hard_cells(state: State) -> list[str]:

@@ -1,7 +1,7 @@
 // The latest regression and proof results.
 
 import { get } from "../api.js";
-import { card, empty, h, table } from "../dom.js";
+import { card, empty, h, table, withCode } from "../dom.js";
 import { badge, interval, moment, outOf, percent } from "../format.js";
 import { episodes } from "../location.js";
 
@@ -25,7 +25,10 @@ export async function resultsCard() {
   if (!results.length)
     return card(
       title,
-      empty("No result yet", "Each regression run and each proof shows here, with its intervals."),
+      empty(
+        "No result yet",
+        withCode("Try a policy on known failures with `recoup regress`, or data with `recoup prove`."),
+      ),
     );
   return h("section.card.whole", h("h2", title), h("ul.rows", results.map(result)));
 }

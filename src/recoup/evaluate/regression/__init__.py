@@ -1,0 +1,1 @@
+"""Known failures as a frozen suite, and whether a policy brings any of them back."""

@@ -1,0 +1,65 @@
+"""A suite's runs in the ledger, and the baseline that they set."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recoup.evaluate.regression.result import Group, SuiteResult
+from recoup.evaluate.regression.verdict import Standard, State
+from recoup.model.statistics import Rate
+from recoup.store.catalogue import Catalogue
+from recoup.store.store import Store
+
+RAN = "regression.ran"
+
+Run = Mapping[str, Any]
+"""A kept `SuiteResult.as_json()`, with its `time`."""
+
+
+def runs_of(catalogue: Catalogue, name: str) -> list[Run]:
+    """The runs of every version of a suite, oldest first."""
+    return [event.readable() | {"time": event.time} for event in catalogue.events(RAN, name)]
+
+
+def keep(store: Store, result: SuiteResult) -> None:
+    """Add a run to its suite's history, unless it only reads a campaign's results again."""
+    rows = [_row(group, result) for group in (result.whole, *result.modes)]
+    payload = json.loads(json.dumps(result.as_json() | {"rows": rows}))
+    with store.transaction() as transaction:
+        events = transaction.events(RAN, result.suite.name) if result.campaign else []
+        readings = [e.payload for e in events if e.payload.get("campaign") == result.campaign]
+        if readings[-1:] != [payload]:
+            transaction.append(RAN, result.suite.name, payload)
+
+
+def standards(runs: Sequence[Run]) -> tuple[dict[str, Standard], str | None]:
+    """What each case is held to, and that in words.
+
+    Only runs that passed count, back to the last that was accepted. A case is held to its best, so
+    that it cannot slip away in steps that each pass for chance.
+    """
+    passed = [run for run in runs if run["passed"]]
+    passed = passed[max((at for at, run in enumerate(passed) if run["accepted"]), default=0) :]
+    results: dict[str, list[Rate]] = defaultdict(list)
+    latest, seen = dict[str, Rate](), set()
+    for run in passed:
+        rates = {case["id"]: Rate(**case["first"]) for case in run["cases"] if case["first"]}
+        latest |= rates
+        if (replay := (run["policy"], run["seed"], *rates.items())) not in seen:
+            seen.add(replay)
+            for id, rate in rates.items():
+                results[id].append(rate)
+    found = {
+        id: Standard(max(each, key=lambda rate: rate.interval[0]), latest[id], len(each))
+        for id, each in results.items()
+    }
+    return found, f"the history, up to {passed[-1]['policy']}" if passed else None
+
+
+def _row(group: Group, result: SuiteResult) -> dict[str, Any]:
+    """A row of the web overview. It leads to a campaign's trials, or else to the failures."""
+    failed = group.count(State.CAME_BACK) or (group.cases is result.cases and result.declined)
+    attempts = [id for each in group.cases for id in each.attempts or each.case.attempts]
+    passed = False if failed else None if group.count(State.UNFINISHED) else True
+    return group.as_json() | {"passed": passed, "attempts": attempts}

@@ -1,0 +1,171 @@
+"""One run of a suite, as it is reported and kept."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from recoup.evaluate.regression.suite import Case, Suite
+from recoup.evaluate.regression.verdict import State, Verdict, declined
+from recoup.model.statistics import Rate
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """A case, its verdict, and how its trials failed. A campaign's trials are `attempts`."""
+
+    case: Case
+    verdict: Verdict
+    failures: dict[str, int] = field(default_factory=dict)
+    attempts: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        about = self.case.model_dump(mode="json", include={"id", "task", "mode", "scene"})
+        return about | asdict(self.verdict) | {"failures": self.failures}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some cases together. Rates are the first round's, on the cases that have a baseline."""
+
+    name: str
+    cases: Sequence[CaseResult]
+
+    def count(self, state: State) -> int:
+        """How many are in this state."""
+        return sum(each.verdict.state is state for each in self.cases)
+
+    @property
+    def baseline(self) -> Rate | None:
+        """The baseline's successes, if any case has some to compare with."""
+        pooled = _pooled(each.verdict.first_baseline for each in self.cases)
+        return pooled if pooled.total else None
+
+    @property
+    def candidate(self) -> Rate:
+        """The policy's successes: on every case, if none has a baseline."""
+        verdicts = [each.verdict for each in self.cases]
+        return _pooled(v.first for v in [v for v in verdicts if v.first_baseline] or verdicts)
+
+    @property
+    def difference(self) -> tuple[float, float, float] | None:
+        """The gain over the baseline, and the ends of Newcombe's 95% interval."""
+        new, old = self.candidate, self.baseline
+        if old is None or old.share is None or new.share is None:
+            return None
+        gain = new.share - old.share
+        below = math.hypot(new.share - new.interval[0], old.interval[1] - old.share)
+        above = math.hypot(new.interval[1] - new.share, old.share - old.interval[0])
+        return round(gain, 4), round(gain - below, 4), round(gain + above, 4)
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data."""
+        return {
+            "name": self.name,
+            **{state.value: self.count(state) for state in State},
+            "candidate": self.candidate.as_json(),
+            "baseline": self.baseline and self.baseline.as_json(),
+            "difference": self.difference,
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class SuiteResult:
+    """What a policy made of a suite, in the simulator or in a `campaign`.
+
+    `rollouts` counts every trial, a baseline policy's too. `skipped` cases could not be restored,
+    and were allowed to stay unfinished.
+    """
+
+    suite: Suite
+    policy: str
+    baseline: str | None
+    trials: int
+    cases: Sequence[CaseResult]
+    rollouts: int
+    seed: int | None = None
+    campaign: str | None = None
+    skipped: int = 0
+    accepted: str = ""
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        return f"SuiteResult({self.suite}: {self.summary})"
+
+    @property
+    def whole(self) -> Group:
+        """All the cases."""
+        return Group("all", self.cases)
+
+    @property
+    def modes(self) -> list[Group]:
+        """The cases by the way in which they first failed."""
+        return [Group(m, [c for c in self.cases if c.case.mode == m]) for m in self.suite.modes]
+
+    @property
+    def fixed(self) -> int:
+        """How many cases succeed in at least four trials of five."""
+        return self.whole.count(State.FIXED)
+
+    @property
+    def still_failing(self) -> int:
+        """How many do not, and are not proved to be worse than they were."""
+        return self.whole.count(State.STILL_FAILING)
+
+    @property
+    def came_back(self) -> int:
+        """How many are proved to be worse than they were."""
+        return self.whole.count(State.CAME_BACK)
+
+    @property
+    def unfinished(self) -> int:
+        """How many lack trials."""
+        return self.whole.count(State.UNFINISHED)
+
+    @cached_property
+    def declined(self) -> bool:
+        """Whether the suite as a whole does worse. That waits until the first round is over."""
+        verdicts = [each.verdict for each in self.cases]
+        return not any(v.needs and not v.first for v in verdicts) and declined(verdicts)
+
+    @property
+    def regressed(self) -> bool:
+        """Whether a case came back, or the suite declined."""
+        return bool(self.came_back) or self.declined
+
+    @property
+    def passed(self) -> bool:
+        """Whether it is finished, and any regression is `accepted`."""
+        return self.unfinished == self.skipped and (not self.regressed or bool(self.accepted))
+
+    @property
+    def summary(self) -> str:
+        """The counts, as a sentence or two."""
+        counts = f"{self.fixed:,} fixed, {self.still_failing:,} still failing"
+        counts += f", {self.came_back:,} came back"
+        counts += f", {self.unfinished:,} unfinished." if self.unfinished else "."
+        return counts + " The suite as a whole did worse." * self.declined
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data, as `--json` prints it."""
+        verdict = ("passed", "regressed", "declined", "accepted", "summary")
+        run = ("policy", "campaign", "trials", "seed", "rollouts", "skipped")
+        whole = self.whole.as_json()
+        return {
+            "schema": 1,
+            "suite": self.suite.name,
+            "version": self.suite.version,
+            **{name: getattr(self, name) for name in (*verdict, *run)},
+            "against": self.baseline,
+            **{key: value for key, value in whole.items() if key != "name"},
+            "notes": list(self.notes),
+            "modes": [group.as_json() for group in self.modes],
+            "cases": [each.as_json() for each in self.cases],
+        }
+
+
+def _pooled(rates: Iterable[Rate | None]) -> Rate:
+    given = [rate for rate in rates if rate]
+    return Rate(sum(rate.count for rate in given), sum(rate.total for rate in given))

@@ -1,0 +1,146 @@
+"""Whether a policy does worse than its baseline, by more than chance.
+
+Every case gets the same number of trials. One that falls far below a baseline that mostly succeeded
+is a suspect, and gets more, in rounds. It came back if Fisher's exact test says so at a level that
+is shared out over the cases, the rounds, and the earlier runs of which its baseline was the best. A
+small decline on many cases is found by the Mantel-Haenszel test on the first round.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from statistics import NormalDist
+
+from recoup.model.errors import UsageError
+from recoup.model.limits import within_limit
+from recoup.model.statistics import Rate
+
+_FIXED_SHARE = 0.8
+_SUSPECT_DROP = 0.4
+_FALSE_RETURNS, _FALSE_DECLINES = 0.04, 0.01
+_FEWEST_TO_CONFIRM = 10
+_MOST_TRIALS = 1_000
+
+
+class State(StrEnum):
+    """What became of a case."""
+
+    CAME_BACK = "came_back"
+    UNFINISHED = "unfinished"
+    STILL_FAILING = "still_failing"
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True)
+class Standard:
+    """A baseline's successes on one case: its `best` of so many `runs`, and its `latest`.
+
+    One that `grows` is given as many trials as the candidate.
+    """
+
+    best: Rate
+    latest: Rate
+    runs: int = 1
+    grows: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One case's state, after the `successes` that were held against `baseline`.
+
+    `first` and `first_baseline` are the first round's, which no choice of suspects has biased. An
+    unfinished case `needs` that many trials in all.
+    """
+
+    state: State
+    successes: Rate
+    baseline: Rate | None = None
+    first: Rate | None = None
+    first_baseline: Rate | None = None
+    needs: int = 0
+    note: str = ""
+
+
+Trials = Callable[[Sequence[str], int], Mapping[str, Sequence[bool]]]
+"""Whether each of the first so many trials of these cases succeeded. It may have fewer."""
+
+Standards = Callable[[Sequence[str], int], Mapping[str, Standard]]
+"""The baseline for those of these cases that have one, in a round of so many trials."""
+
+
+def rounds(trials: int) -> list[int]:
+    """The trials that a case has had at the end of each round."""
+    if trials < 1:
+        raise UsageError(f"Cannot judge a case on {trials} trials.", "Ask for 1 or more.")
+    within_limit(trials, _MOST_TRIALS, "trials of each case", "Ask for fewer.")
+    return sorted({trials, *(times * max(trials, _FEWEST_TO_CONFIRM) for times in (1, 2, 4))})
+
+
+def judge(
+    cases: Sequence[str], candidate: Trials, baseline: Standards, trials: int
+) -> dict[str, Verdict]:
+    """Each case's verdict, on no more trials than it takes."""
+    sizes, verdicts, waiting = rounds(trials), dict[str, Verdict](), list(cases)
+    level = _FALSE_RETURNS / max(len(cases), 1) / len(sizes)
+    for size in sizes:
+        outcomes, standards = candidate(waiting, size), baseline(waiting, size)
+        for case in waiting:
+            rate, standard = rate_of(outcomes[case]), standards.get(case)
+            verdict = _verdict(rate, standard, size, sizes[-1], level)
+            if earlier := verdicts.get(case):
+                verdict = replace(
+                    verdict, first=earlier.first, first_baseline=earlier.first_baseline
+                )
+            elif rate.total == size:
+                verdict = replace(verdict, first=rate, first_baseline=standard and standard.latest)
+            verdicts[case] = verdict
+        waiting = [case for case in waiting if verdicts[case].needs > size]
+    return verdicts
+
+
+def declined(verdicts: Iterable[Verdict]) -> bool:
+    """Whether the cases together do worse than they did for the baseline."""
+    shortfall = variance = 0.0
+    for now, before in ((v.first, v.first_baseline) for v in verdicts):
+        if now and before:
+            total = now.total + before.total
+            share = (now.count + before.count) / total
+            shortfall += share * now.total - now.count
+            variance += share * (1 - share) * now.total * before.total / (total - 1)
+    return shortfall - 0.5 > NormalDist().inv_cdf(1 - _FALSE_DECLINES) * math.sqrt(variance)
+
+
+def rate_of(outcomes: Sequence[bool]) -> Rate:
+    """How many of these trials succeeded."""
+    return Rate(sum(outcomes), len(outcomes))
+
+
+def _verdict(rate: Rate, standard: Standard | None, size: int, most: int, level: float) -> Verdict:
+    best = standard.best if standard else None
+    if rate.total < size:
+        note = f"It has had {rate.total} of {size} trials."
+        return Verdict(State.UNFINISHED, rate, best, needs=size, note=note)
+    share = rate.count / size
+    was = best.count / best.total if best else 0.0
+    if not (standard and best and was > 0.5 and round(was - share, 9) >= _SUSPECT_DROP):
+        return Verdict(State.FIXED if share >= _FIXED_SHARE else State.STILL_FAILING, rate, best)
+    level /= standard.runs
+    if _fisher(rate, best) <= level:
+        return Verdict(State.CAME_BACK, rate, best)
+    # Go on only if the last round could prove it, were the policy half as good as it has seemed.
+    then = Rate(best.count * most // size, most) if standard.grows else best
+    if size < most and _fisher(Rate(int(share * most / 2), most), then) <= level:
+        return Verdict(State.UNFINISHED, rate, best, needs=size + 1)
+    note = "It did worse than the baseline, but on too few trials to rule out chance."
+    return Verdict(State.STILL_FAILING, rate, best, note=note)
+
+
+def _fisher(now: Rate, before: Rate) -> float:
+    """The chance of so few of the successes falling to `now`, were the two alike."""
+    successes = now.count + before.count
+    ways = sum(
+        math.comb(now.total, count) * math.comb(before.total, successes - count)
+        for count in range(now.count + 1)
+    )
+    return ways / math.comb(now.total + before.total, successes)
