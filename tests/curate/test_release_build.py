@@ -3,6 +3,8 @@
 import hashlib
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,6 @@ from support.releases import released, taken
 from support.store import fill_store, label
 
 import recoup
-from recoup.curate.release.brief import briefs, whole
 from recoup.curate.release.manifest import Manifest
 from recoup.model.errors import ReleaseError
 
@@ -160,12 +161,7 @@ def test_a_manifest_of_schema_1_reads_whole():
         Manifest.from_bytes(raw[:-40])
 
 
-def test_a_plan_reads_records_in_brief_and_loses_nothing(tmp_path):
-    attempts = ["success", {"outcome": "failure", "onset_s": 1}, {"broken": True}]
-    with fill_store(tmp_path, attempts) as store:
-        records, brief = store.records(), list(briefs(store.iter_json()))
-    assert not any(isinstance(one, recoup.Record) for one in brief)
-    assert list(map(whole, brief)) == records
-    nested = {"source", "streams", "findings", "contract"}
-    for name in (recoup.Record.model_fields.keys() - nested) | {"name"}:
-        assert [getattr(one, name) for one in brief] == [getattr(r, name) for r in records]
+def test_a_plan_needs_neither_the_gates_nor_a_decoder(store):
+    script = "import sys, recoup; recoup.plan_release('imitation', store=sys.argv[1]).manifest; "
+    script += "recoup.Campaign; assert not {'av', 'recoup.gates.base'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", script, store.path], check=True)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
@@ -49,7 +49,7 @@ _WORTH_WORKERS_BYTES = 8 * 2**20
 
 
 def check(
-    source: PathLike | Iterable[Episode],
+    source: PathLike | Iterable[Episode] | Sequence[Dataset],
     *,
     contract: Contract | PathLike | None = None,
     video: VideoMode | str = VideoMode.FULL,
@@ -63,48 +63,17 @@ def check(
 ) -> CheckReport:
     """Read, gate, judge and route the episodes of `source`, which is never modified.
 
-    `source` is a file, a folder, a Hugging Face dataset id, or episodes in memory. `episodes` picks
-    some by number or key, `ignore` drops findings by code, `assume_outcome` labels the episodes
-    that have no outcome, and `metadata` is set on all. `progress(done, total)` is called as
-    episodes finish. `executor` is `local`, `ray`, or an executor such as `RayExecutor(address)`.
+    `source` is a file, a folder, a Hugging Face dataset id, episodes in memory, or a list of open
+    datasets. `episodes` picks some by number or key, `ignore` drops findings by code,
+    `assume_outcome` labels the episodes that have no outcome, and `metadata` is set on all.
+    `progress(done, total)` is called as episodes finish. `executor` is `local`, `ray`, or an
+    executor such as `RayExecutor(address)`.
     """
-    contract = load_contract(contract, ignore=ignore)
-    if isinstance(source, str | os.PathLike):
-        datasets, path = open_datasets(source, contract), os.fspath(source)
-    else:
-        datasets, path = [dataset_from_episodes(source)], ""
-    report = check_datasets(
-        datasets,
-        contract=contract,
-        video=video,
-        workers=workers,
-        episodes=episodes,
-        assume_outcome=assume_outcome,
-        metadata=metadata,
-        progress=progress,
-        executor=executor,
-    )
-    return report.model_copy(update={"path": path})
-
-
-def check_datasets(
-    datasets: Sequence[Dataset],
-    *,
-    contract: Contract | PathLike | None = None,
-    video: VideoMode | str = VideoMode.FULL,
-    workers: int | None = None,
-    episodes: Selection | None = None,
-    ignore: Iterable[str] = (),
-    assume_outcome: Outcome | str | None = None,
-    metadata: Mapping[str, JsonValue] | None = None,
-    progress: Progress | None = None,
-    executor: ExecutorLike = None,
-) -> CheckReport:
-    """`check` for datasets that are open already. Results follow the order of their entries."""
     contract = load_contract(contract, ignore=ignore)
     video = _member_of(VideoMode, video, "video mode")
     assumed = _member_of(Outcome, assume_outcome, "outcome") if assume_outcome else None
     chosen = choose_executor(executor, workers)
+    datasets, path = _opened(source, contract)
     if not any(dataset.entries for dataset in datasets):
         raise UsageError("There are no episodes to check.", "Give at least one.")
     setting = Setting(
@@ -128,7 +97,17 @@ def check_datasets(
         general[at] += [Assumption(t) for rig in plan.job.rigs.values() for t in rig.assumptions]
     if setting.cache and any(plan.decodes for plan in plans):
         setting.cache.prune()
-    return assemble(parts, general, contract, video, assumed)
+    report = assemble(parts, general, contract, video, assumed)
+    return report if path is None else report.model_copy(update={"path": path})
+
+
+def _opened(source: Any, contract: Contract) -> tuple[Sequence[Dataset], str | None]:
+    """The source's datasets, and its path where that is not simply their common folder."""
+    if isinstance(source, str | os.PathLike):
+        return open_datasets(source, contract), os.fspath(source)
+    if isinstance(source, Sequence) and source and isinstance(source[0], Dataset):
+        return source, None
+    return [dataset_from_episodes(source)], ""
 
 
 @dataclasses.dataclass(frozen=True)

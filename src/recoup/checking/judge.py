@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import JsonValue
 
-from recoup.checking.result import EpisodeResult, Overrule
+from recoup.checking.result import EpisodeResult, Overrule, standing
 from recoup.checking.routing import Case, is_usable, route
 from recoup.gates import semantic
 from recoup.gates.catalogue import gates_for, is_ignored
@@ -87,14 +87,6 @@ def judge(
             "route_reasons": reasons,
         }
     )
-
-
-def standing(findings: Iterable[Finding], overrules: Iterable[Overrule]) -> list[Finding]:
-    """The findings that nobody has overruled."""
-    struck = {(overrule.code, overrule.stream) for overrule in overrules}
-    return [
-        f for f in findings if (f.code, None) not in struck and (f.code, f.stream) not in struck
-    ]
 
 
 def _held_out_by(result: EpisodeResult, contract: Contract) -> str | None:

@@ -71,6 +71,14 @@ class Overrule(Settings):
     reason: str = Field(min_length=1)
 
 
+def standing(findings: Iterable[Finding], overrules: Iterable[Overrule]) -> list[Finding]:
+    """The findings that nobody has overruled."""
+    struck = {(overrule.code, overrule.stream) for overrule in overrules}
+    return [
+        f for f in findings if (f.code, None) not in struck and (f.code, f.stream) not in struck
+    ]
+
+
 class EpisodeResult(_Result):
     """One episode: what was measured, then what follows from that and its labels.
 
@@ -115,6 +123,11 @@ class EpisodeResult(_Result):
     def name(self) -> str:
         """How people refer to it: the source's episode number, or else its key."""
         return self.source.key if self.index is None else str(self.index)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """The fingerprint of each stream that has one."""
+        return {name: s.fingerprint for name, s in self.streams.items() if s.fingerprint}
 
     def as_json(self) -> dict[str, Any]:
         """Plain data, which `EpisodeResult.model_validate` reads back."""

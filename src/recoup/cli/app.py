@@ -1,5 +1,6 @@
 """Assembles the commands, and turns errors into one line and exit status 2."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -71,15 +72,35 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _narrowed(app: typer.Typer, name: str) -> typer.Typer:
+    """The app with only this command, if it has it. Typer would prepare every command's options."""
+    groups = [group for group in app.registered_groups if group.name == name]
+    commands = [
+        command
+        for command in app.registered_commands
+        if (command.name or getattr(command.callback, "__name__", "").replace("_", "-")) == name
+    ]
+    if groups or commands:
+        app.registered_groups, app.registered_commands = groups, commands
+    return app
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
     # At Python's 700, the cycle collector spends a tenth of a large job rescanning its results.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Nor need it search all that is left, when the process ends.
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
     try:
-        build_app()(args=arguments, prog_name="recoup")
+        asked = next(iter(sys.argv[1:] if arguments is None else arguments), "")
+        _narrowed(build_app(), asked)(args=arguments, prog_name="recoup")
+    except SystemExit as ending:
+        if not ending.code:
+            # This cycle leaves the command's results to the system, which frees them at once.
+            vars(ending)["itself"] = ending
+        raise
     except RecoupError as error:
         _could_not_run(str(error))
     except OSError as error:

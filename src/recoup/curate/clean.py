@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from recoup.checking.check import check_datasets
+from recoup.checking.check import check
 from recoup.checking.contracts import load_contract
-from recoup.checking.judge import standing
 from recoup.checking.loading import load_episode
-from recoup.checking.result import CheckReport, EpisodeResult
+from recoup.checking.result import CheckReport, EpisodeResult, standing
 from recoup.checking.selection import Selection, select
 from recoup.curate.cleaned import Cleaned, fates_of, write_reasons
 from recoup.curate.recipe.loading import load_recipe
@@ -75,7 +74,7 @@ def clean(
         return partial(load_episode, entries[candidate.result.source], contract)
 
     with new_folder(folder) as aside:
-        report = check_datasets(
+        report = check(
             datasets,
             contract=contract,
             video=video,

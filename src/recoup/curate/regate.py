@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from recoup.checking.check import check_datasets
+from recoup.checking.check import check
 from recoup.checking.contracts import load_contract
 from recoup.checking.result import EpisodeResult
 from recoup.curate.gating import DEPTH, Change, Run, changes
@@ -99,7 +99,7 @@ def regate(
         if not wanted:
             continue
         in_force = contracts[group[0].contract]
-        report = check_datasets(
+        report = check(
             _datasets(store, group, in_force),
             contract=in_force,
             video=video or max((kept.video for kept in group), key=DEPTH.__getitem__),
@@ -113,6 +113,22 @@ def regate(
             with store.transaction(dry_run=dry_run) as transaction:
                 _enter(transaction, run, [(wanted[result.id], result) for result in batch], done)
     return done
+
+
+def recheck(
+    store: Store, paths: set[str], change: Callable[[Contract], Contract], workers: int | None
+) -> Iterator[EpisodeResult]:
+    """What the gates would find in these datasets under changed contracts. Nothing is written."""
+    groups: dict[tuple[str, str], list[_Kept]] = defaultdict(list)
+    with store.snapshot() as now:
+        for kept in _recordings(now, paths):
+            if not isinstance(kept.entry.load, Unavailable):
+                groups[kept.scope, kept.contract].append(kept)
+    for (_, digest), group in groups.items():
+        contract = change(store.contract(digest))
+        video = max((kept.video for kept in group), key=DEPTH.__getitem__)
+        datasets = _datasets(store, group, contract)
+        yield from check(datasets, contract=contract, video=video, workers=workers).episodes
 
 
 def _recordings(store: Catalogue, paths: set[str]) -> Iterator[_Kept]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from recoup.checking.judge import standing
+from recoup.checking.result import standing
 from recoup.model.label import Assessment
 from recoup.model.vocabulary import Severity
 from recoup.report import digest

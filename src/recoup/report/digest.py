@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from recoup.checking.judge import standing
-from recoup.checking.result import CheckReport, EpisodeResult
+from recoup.checking.result import CheckReport, EpisodeResult, standing
 from recoup.gates.catalogue import code_titles
 from recoup.model.finding import Finding
 from recoup.model.vocabulary import Behaviour, Family, Outcome, Role, Route, Severity, Verdict

@@ -11,7 +11,6 @@ from recoup.curate.recipe.model import SPLITS
 from recoup.curate.release.candidate import Problem
 from recoup.curate.release.card import reasons
 from recoup.curate.release.manifest import Manifest, Named
-from recoup.formats.writing import Written
 from recoup.report.text import console, counted, name_ranges, print_rows, printable
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from recoup.curate.release.ledger import ReleaseInfo
     from recoup.curate.release.plan import Plan
     from recoup.curate.release.verify import Verification
+    from recoup.formats.writing import Written
 
 _MOST_ROWS = 10
 
@@ -208,7 +208,7 @@ def print_export(exported: "Exported") -> None:
     print_notes(screen, notes)
 
 
-def video_row(written: Written) -> list[tuple[str, str]]:
+def video_row(written: "Written") -> list[tuple[str, str]]:
     """How the videos were made, if there are any."""
     said = f"{written.copied_videos:,} copied without loss · {written.encoded_videos:,} encoded"
     return [("Videos", said)] if written.copied_videos or written.encoded_videos else []

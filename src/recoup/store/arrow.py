@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from recoup.store.database import among
@@ -40,11 +42,11 @@ def make_table(
             for seq, item in connection.execute(_facet(name[:-1], seqs, facets.c.name).distinct()):
                 listed[seq].append(item)
             arrays[name] = pa.array([sorted(listed[s]) for s in seqs], pa.list_(pa.string()))
-    wanted = pa.array(seqs, pa.int64())
+    wanted = np.array(seqs, np.int64)
     for kind, keys, read in (("metadata", metadata, _texts), ("measure", measures, _numbers)):
         for key in _keys(connection, kind, keys):
             owners, found = read(connection, seqs, key)
-            column = found.take(pc.index_in(wanted, owners))
+            column = found.take(_places(wanted, owners.to_numpy()))
             name = f"{kind}.{key}" if key in (*COLUMNS, "routes", "findings", *arrays) else key
             if keys is not True or column.null_count < len(column):
                 arrays[name] = column
@@ -73,6 +75,13 @@ def _numbers(connection: Connection, seqs: Sequence[int], key: str) -> Found:
     query = _facet("measure", seqs, facets.c.number).where(facets.c.name == key)
     owners, numbers = _columns(connection, query)
     return pa.array(owners, pa.int64()), pa.array(numbers, pa.float64())
+
+
+def _places(wanted: NDArray[np.int64], owners: NDArray[np.int64]) -> pa.Array:
+    """Where each wanted attempt is among the owners, or null."""
+    places = np.full(max(wanted.max(initial=0), owners.max(initial=0)) + 1, -1, np.int32)
+    places[owners] = np.arange(len(owners))
+    return pa.array(found := places[wanted], mask=found < 0)
 
 
 def _array(name: str, values: Sequence[Any]) -> pa.Array:

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
@@ -15,6 +17,7 @@ from recoup.model.episode import Episode
 from recoup.model.errors import StoreError, UsageError, suggest
 from recoup.model.label import Label
 from recoup.store import ledger, lookup, queries, schema
+from recoup.store.brief import Brief, read_briefs
 from recoup.store.copies import ChangedError, checked
 from recoup.store.database import batches
 from recoup.store.filter import Filter
@@ -106,12 +109,11 @@ class Catalogue:
         """The matching attempts, a few in memory at a time."""
         return self.by_id(self.ids(where))
 
-    def iter_json(self, where: Filter | None = None) -> Iterator[str]:
-        """The matching records as JSON text, oldest first, from one query."""
-        query = sa.select(schema.records.c.record).where(queries.selected(where))
-        query = query.join(attempts, attempts.c.seq == schema.records.c.seq)
-        with self.reading() as connection:
-            yield from connection.scalars(query.order_by(attempts.c.seq)).all()
+    def briefs(self) -> list[Brief]:
+        """Every attempt in brief, oldest first. This is many times quicker than `records`."""
+        seq, *texts = schema.briefs.columns
+        with self.reading() as connection, connection.execute(sa.select(*texts).order_by(seq)) as r:
+            return read_briefs(r.cursor)
 
     def by_id(self, ids: Iterable[str]) -> Iterator[Record]:
         """The records with exactly these ids, in this order."""
@@ -232,14 +234,11 @@ class Catalogue:
 
     def pins(self, attempt: Reference | None = None) -> dict[str, list[str]]:
         """The ids that each holder has pinned today, or only the pins on one attempt."""
-        held: dict[str, list[str]] = {}
         query = sa.select(schema.pins).order_by(*schema.pins.columns)
         if attempt is not None:
             query = query.filter_by(attempt=self.find(attempt))
-        with self.reading() as connection:
-            for holder, id in connection.execute(query).all():
-                held.setdefault(holder, []).append(id)
-        return held
+        with self.reading() as connection, connection.execute(query) as rows:
+            return {h: [id for _, id in held] for h, held in groupby(rows.cursor, itemgetter(0))}
 
     def contract(self, of: Record | str) -> Contract:
         """The contract that a record was gated under, or the one with this digest."""

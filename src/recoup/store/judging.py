@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from recoup.checking.judge import judge
 from recoup.checking.result import ContractStamp, EpisodeResult
-from recoup.gates.catalogue import gates_for
 from recoup.model.contract import Contract
 from recoup.model.episode import Source
 from recoup.model.label import IntervalKind, Label
@@ -62,6 +60,8 @@ def words_in(labels: Iterable[Label]) -> set[str]:
 
 def make_record(history: History, whole: History, contract: Contract) -> Record:
     """Judge an attempt. `whole` is the recording that it was declared in, or else itself."""
+    from recoup.checking.judge import judge  # with every gate, which only writers need
+
     result = _measured(history, whole)
     labels = history.labels
     if history.declared:
@@ -120,6 +120,9 @@ def _measured(history: History, whole: History) -> EpisodeResult:
 
 def _still_shared(judged: EpisodeResult, contract: Contract) -> EpisodeResult:
     """Drop what held for the whole dataset, such as `label.missing`, once it is put right here."""
+    from recoup.checking.judge import judge
+    from recoup.gates.catalogue import gates_for
+
     reviewed = {code for gate in gates_for(contract).semantic for code in gate.codes}
     if reviewed.isdisjoint(judged.shared):
         return judged

@@ -9,9 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from recoup.checking.result import EpisodeResult
-from recoup.formats.encode import video_range
-from recoup.formats.images import ImageFrames
-from recoup.formats.video import VideoFile
 from recoup.model.episode import Episode, Marker
 from recoup.model.finding import Finding
 from recoup.model.label import Interval, IntervalKind, Intervention, Label
@@ -103,6 +100,9 @@ def _cut(episode: Episode, stream: Stream, span: Span) -> Stream:
 
 
 def _frames_in(frames: Frames, held: range) -> Frames:
+    from recoup.formats.images import ImageFrames
+    from recoup.formats.video import VideoFile
+
     if isinstance(frames, VideoFile):
         end = frames.first + held.stop
         end = end if frames.end is None else min(end, frames.end)
@@ -120,6 +120,8 @@ class _FrameRange:
     @property
     def file(self) -> Frames | None:
         """The same range of a video file, if it is one, so that an export can copy it."""
+        from recoup.formats.encode import video_range
+
         whole = video_range(self.whole)
         return None if whole is None else _frames_in(whole, self.held)
 

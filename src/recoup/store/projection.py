@@ -14,12 +14,13 @@ from recoup.model.contract import Contract
 from recoup.model.errors import StoreError
 from recoup.model.resolution import Rule
 from recoup.store import ledger, schema
+from recoup.store.brief import brief_row
 from recoup.store.database import among, batches
 from recoup.store.history import History, Kind, fold
 from recoup.store.identity import marks
 from recoup.store.judging import Words, make_record, words_in
 from recoup.store.ledger import Event
-from recoup.store.record import Record
+from recoup.store.record import COUNTED, Record
 from recoup.store.schema import events
 
 Row = dict[str, Any]
@@ -78,7 +79,9 @@ class Projector:
         declared = {**self._words.modes, **self._words.reason_codes}
         changed = max(history.changed, whole.changed, *(declared.get(w, 0) for w in words))
         yield schema.attempts, _attempt_row(record) | {"changed": changed}
-        yield schema.records, {"record": ledger.encode(record.as_json())}
+        yield schema.records, {"record": ledger.encode(data := record.as_json())}
+        if record.status in COUNTED:
+            yield schema.briefs, brief_row(record, data)
         for (kind, name, text), number in _facets(record, words).items():
             yield schema.facets, {"kind": kind, "name": name, "text": text, "number": number}
         for source, dataset, position in history.places.values():

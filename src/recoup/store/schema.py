@@ -12,7 +12,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 """The Alembic revision that this module describes."""
 
 metadata = MetaData()
@@ -79,6 +79,14 @@ records = Table(
     metadata,
     Column("seq", _Position, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
+)
+
+# The records of the attempts that count, in brief. See `brief.py`.
+briefs = Table(
+    "briefs",
+    metadata,
+    Column("seq", _Position, primary_key=True, autoincrement=False),
+    *(Column(name, Text, nullable=False) for name in ("alike", "streams", "details", "own")),
 )
 
 # What an attempt has several of: routes, findings, authors, metadata and measures. In
@@ -151,5 +159,5 @@ pins = Table(
     sqlite_with_rowid=False,
 )
 
-PER_ATTEMPT = (attempts, records, facets, places, marks, uses)
+PER_ATTEMPT = (attempts, records, briefs, facets, places, marks, uses)
 STATE = (*PER_ATTEMPT, files, pins)

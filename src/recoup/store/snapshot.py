@@ -14,7 +14,7 @@ from recoup.store.projection import Projector, insert
 from recoup.store.schema import attempts
 from recoup.store.vault import Vault
 
-_QUERIED = (schema.attempts, schema.records, schema.facets, schema.places)
+_QUERIED = (schema.attempts, schema.records, schema.briefs, schema.facets, schema.places)
 
 
 class Snapshot(Catalogue):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
-from recoup.checking.judge import standing
+from recoup.checking.result import standing
 from recoup.model.label import is_negative
 from recoup.model.statistics import Rate
 from recoup.model.vocabulary import SUCCESSES, Cause, LabelSource, Outcome, Severity, Verdict

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from recoup.checking.check import check_datasets
+from recoup.checking.check import check
 from recoup.checking.contracts import load_contract
 from recoup.checking.result import CheckReport
 from recoup.checking.selection import Selection
@@ -77,7 +77,7 @@ def ingest(
     with ExitStack() as stack:
         tally, checks = Tally(), list[CheckReport]()
         for source in sources:
-            report = check_datasets(
+            report = check(
                 source.datasets,
                 contract=contract,
                 video=video,

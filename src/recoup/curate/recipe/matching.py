@@ -7,8 +7,7 @@ from functools import cache, lru_cache, partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from recoup.checking.judge import standing
-from recoup.checking.result import EpisodeResult
+from recoup.checking.result import EpisodeResult, standing
 from recoup.curate.recipe.selector import Range, Selector
 from recoup.curate.recipe.values import as_text
 from recoup.curate.review.status import ReviewStatus, review_status

@@ -63,6 +63,7 @@ def replan(store: Store, recipe: Recipe, name: str, position: int) -> Plan:
             name=name,
             position=position,
             holdouts=ledger.holdouts(past),
+            in_full=partial(ledger.in_full, past),
         )
 
 

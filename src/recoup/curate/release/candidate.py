@@ -1,9 +1,13 @@
 """An attempt on its way through a plan, and what a plan has to say."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
+from types import MappingProxyType
+
+from msgspec import Struct
 
 from recoup.checking.result import EpisodeResult
 from recoup.curate.recipe.matching import dataset_name, metadata_values
@@ -13,19 +17,18 @@ from recoup.model.contract import Contract
 from recoup.model.errors import ReleaseError
 
 _OWN_FIELDS: dict[str, Callable[[EpisodeResult], str | None]] = {
-    "episode": lambda r: r.id,
+    "episode": attrgetter("id"),
     "dataset": dataset_name,
-    "task": lambda r: r.task,
+    "task": attrgetter("task"),
     "outcome": lambda r: str(r.outcome),
     "cause": lambda r: r.cause.value,
-    "mode": lambda r: r.assessment.mode,
+    "mode": attrgetter("assessment.mode"),
 }
 OWN_GROUPS = tuple(_OWN_FIELDS)
 """What attempts can be grouped by, beside any metadata key."""
 
 
-@dataclass(eq=False, slots=True)
-class Candidate:
+class Candidate(Struct, eq=False, gc=False):
     """An attempt, with what each stage of the plan has decided about it so far.
 
     `unavailable` says why it cannot be read. `parent` is the recording that it is a part of.
@@ -40,7 +43,7 @@ class Candidate:
     left_out: tuple[str, str] | None = None
     split: Split = "train"
     cuts: tuple[Cut, ...] = WHOLE
-    shifts_s: dict[str, float] = field(default_factory=dict)
+    shifts_s: Mapping[str, float] = MappingProxyType({})
     repeats: int = 1
 
     def leave_out(self, rule: str, reason: str) -> None:
@@ -89,7 +92,7 @@ def group_of(result: EpisodeResult, key: str) -> str | None:
 
 def groups_of(candidates: Sequence[Candidate], key: str) -> list[str | None]:
     """`group_of` for each attempt. Plain text, which most values are, takes a shorter way."""
-    results = [candidate.result for candidate in candidates]
+    results = map(attrgetter("result"), candidates)
     if key in _OWN_FIELDS:
         return list(map(_OWN_FIELDS[key], results))
     return [

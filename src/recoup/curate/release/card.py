@@ -4,14 +4,17 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import tomli_w
 
 from recoup.curate.recipe.model import SPLITS, Recipe
 from recoup.curate.recipe.values import as_text
 from recoup.curate.release.manifest import Excluded, Manifest, Member, Tally
-from recoup.formats.writing import Written
 from recoup.model.vocabulary import LabelSource
+
+if TYPE_CHECKING:
+    from recoup.formats.writing import Written
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])|^[#=+-]")
 _MOST_ROWS = 30
@@ -52,7 +55,9 @@ def front_matter(name: str, licence: str | None, *, lerobot: bool) -> str:
     return "\n".join(["---", *lines, "---"])
 
 
-def card(manifest: Manifest, sha256: str, format: str, written: Written, split: str | None) -> str:
+def card(
+    manifest: Manifest, sha256: str, format: str, written: "Written", split: str | None
+) -> str:
     """The card of an exported release, or of one `split` of it, in Markdown."""
     recipe, layout, total = manifest.recipe, manifest.layout, manifest.total
     streams = [

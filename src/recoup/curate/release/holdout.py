@@ -8,7 +8,7 @@ from recoup.checking.result import EpisodeResult
 from recoup.curate.recipe.matching import episode_names
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.release.candidate import Candidate, Problem, group_of, titles
-from recoup.curate.release.splits import blocks, ties
+from recoup.curate.release.splits import blocks, relatives
 
 
 class Holdout(BaseModel):
@@ -53,7 +53,7 @@ def held_out(
     barred = {
         id
         for block in blocks(candidates)
-        if any(not touched.isdisjoint(ties(candidate)) for candidate in block)
+        if any(c.result.id in touched or not touched.isdisjoint(relatives(c)) for c in block)
         for candidate in block
         for id in filter(None, (candidate.result.id, candidate.parent))
     }
@@ -65,6 +65,8 @@ def guard(
 ) -> list[Problem]:
     """Keep the holdout from training, or give it its split in an evaluation release."""
     members, barred = held_out(holdouts, candidates)
+    if not (members or barred) and recipe.purpose == "training" and recipe.holdout != "only":
+        return []
     asked = {name for selector in recipe.select.walk() for name in selector.episode}
     named = []
     for candidate in candidates:

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from recoup.checking.judge import standing
-from recoup.checking.result import EpisodeResult, Overrule
+from recoup.checking.result import EpisodeResult, Overrule, standing
 from recoup.curate.recipe.matching import names_stream, numbers
 from recoup.curate.recipe.model import Lag
 from recoup.curate.release.candidate import Candidate, attempts

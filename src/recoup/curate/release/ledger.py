@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
-from recoup.curate.release.brief import briefs, whole
 from recoup.curate.release.candidate import Candidate
 from recoup.curate.release.holdout import Holdout
 from recoup.curate.release.manifest import Manifest
@@ -110,10 +110,8 @@ def holdouts(catalogue: Catalogue) -> list[Holdout]:
 
 def candidates(catalogue: Catalogue) -> list[Candidate]:
     """Every attempt, oldest first."""
-    return [
-        Candidate(r, catalogue.contract(r), r.revision, _lacks(r), r.parent)
-        for r in briefs(catalogue.iter_json())
-    ]
+    records = cast("list[Record]", catalogue.briefs())
+    return [Candidate(r, catalogue.contract(r), r.revision, _lacks(r), r.parent) for r in records]
 
 
 def _lacks(record: Record) -> str | None:
@@ -124,10 +122,15 @@ def _lacks(record: Record) -> str | None:
     return "it was discarded" if record.retention is Purpose.DISCARD else None
 
 
+def in_full(catalogue: Catalogue, wanted: Sequence[Candidate]) -> Iterator[Record]:
+    """The whole records of these attempts, which `candidates` gives only in brief."""
+    read = catalogue.by_id(c.result.id for c in wanted if not isinstance(c.result, Record))
+    return (c.result if isinstance(c.result, Record) else next(read) for c in wanted)
+
+
 def loaders(catalogue: Catalogue, wanted: Sequence[Candidate]) -> list[Callable[[], Episode]]:
     """A way to read each of these attempts, which came from `candidates`."""
-    records = [whole(candidate.result) for candidate in wanted]
-    return [entry.load for entry in catalogue.entries(records)]
+    return [entry.load for entry in catalogue.entries(in_full(catalogue, wanted))]
 
 
 def manifest_bytes(name: str, store: StoreLike = None) -> bytes:

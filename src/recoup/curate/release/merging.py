@@ -11,7 +11,6 @@ import numpy as np
 
 from recoup.checking.result import StreamSummary
 from recoup.curate.recipe.model import Resample, Transform
-from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import Candidate, attempts, titles
 from recoup.curate.release.segments import keep_cuts, without
 from recoup.curate.transform.apply import GAP, SOURCE_TIME, Layout, Recording
@@ -90,13 +89,20 @@ def merge(
 
 def _kinds(transform: Transform, selected: Sequence[Candidate]) -> list[_Kind]:
     kinds: dict[object, _Kind] = {}
-    for candidate in selected:
-        streams = {name: s for name, s in candidate.result.streams.items() if s.samples}
+
+    def group_for(summaries: Mapping[str, StreamSummary]) -> list[Candidate]:
+        streams = {name: s for name, s in summaries.items() if s.samples}
         key = (*streams, *map(_SHAPE, streams.values()))
         if (kind := kinds.get(key)) is None:
-            shapes = {name: Shape.of(whole(candidate.result).streams[name]) for name in streams}
+            shapes = {name: Shape.of(summary) for name, summary in streams.items()}
             kind = kinds[key] = _Kind(wire(shapes, transform), {})
-        kind.timings.setdefault(tuple(map(_TIMING, streams.values())), []).append(candidate)
+        return kind.timings.setdefault(tuple(map(_TIMING, streams.values())), [])
+
+    groups: dict[int, list[Candidate]] = {}  # briefs with equal streams share them
+    for candidate in selected:
+        if (group := groups.get(id(streams := candidate.result.streams))) is None:
+            group = groups[id(streams)] = group_for(streams)
+        group.append(candidate)
     return list(kinds.values())
 
 

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from recoup.curate.recipe.matching import dataset_name
 from recoup.curate.recipe.model import SPLITS, Recipe
 from recoup.curate.release import lag, selection
 from recoup.curate.release.balance import reweight
-from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import (
     Candidate,
     Problem,
@@ -45,6 +44,10 @@ NO_VALUE = "(none)"
 _USUAL_CONDITIONS = ("dataset", "task", "cell", "scene", "operator", "robot", "site", "session")
 _MOST_VALUES = 30
 _HOW_IT_WENT = {"alternatives", "assisted", "behaviour", "has", "near_miss", "quality", "recovered"}
+
+
+class EmptySelectionError(ReleaseError):
+    """The recipe takes none of the store's attempts."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,14 @@ def make_plan(
     name: str,
     position: int = 0,
     holdouts: Sequence[Holdout] = (),
+    in_full: selection.InFull = lambda some: (candidate.result for candidate in some),
 ) -> Plan:
-    """Plan a release of these attempts, given oldest first. `load` is used only by `merge`."""
+    """Plan a release of these attempts, given oldest first. `load` is used only by `merge`.
+
+    `in_full` gives the whole results of some of them, where they are held in brief.
+    """
     check_spelling(recipe, candidates)
-    selection.settle(recipe, candidates)
+    selection.settle(recipe, candidates, in_full)
     selection.select(recipe, candidates)
     problems = guard(recipe, holdouts, candidates)
     problems += selection.conflicts(recipe, candidates)
@@ -120,7 +127,7 @@ def _some(candidates: Sequence[Candidate]) -> list[Candidate]:
         remedy = "Add a deciding label, or choose a rule with [labels] disagreement."
     elif "outcome is unknown" in reasons.most_common(1)[0][0]:
         remedy = "Label them, ingest with --assume-outcome success, or select outcome 'unknown'."
-    raise ReleaseError(
+    raise EmptySelectionError(
         f"The selection is empty: the recipe takes none of {attempts(len(candidates))} "
         f"({counted}{' | ...' if len(reasons) > 4 else ''}).",
         remedy,
@@ -134,8 +141,8 @@ def _notes(
     if disputed := [c for c in candidates if "outcome" in c.result.assessment.disputed]:
         rules = " or ".join(sorted({_rule(recipe, candidate) for candidate in disputed}))
         notes.append(f"Labels disagree on {attempts(len(disputed))}; the rule is '{rules}'.")
-    sources = Counter(c.result.assessment.sources.get("outcome") for c in selected)
-    if assumed := sources[LabelSource.ASSUMED]:
+    sources = [c.result.assessment.sources.get("outcome") for c in selected]
+    if assumed := sources.count(LabelSource.ASSUMED):
         notes.append(f"The outcome of {attempts(assumed)} is assumed, not observed.")
     notes += _unfit(recipe, selected)
     if recipe.transform.lag:
@@ -191,6 +198,7 @@ def _described(
     contracts = sorted({one.digest: one for one in used.values()}.items())
     places = {key: [digest for digest, _ in contracts].index(u.digest) for key, u in used.items()}
     gives = [0 if c.left_out else len(c.cuts) * c.repeats for c in candidates]
+    tallies_by = cache(lambda key: _tallies(gives, groups_of(candidates, key)))
     by_split = _tallies(filter(None, gives), [candidate.split for candidate in selected])
     outline = Manifest(
         name=name,
@@ -200,7 +208,7 @@ def _described(
         layout=layout,
         total=Tally(raw=len(candidates), selected=len(selected), released=sum(gives)),
         splits={split: by_split[split] for split in SPLITS if split in by_split},
-        conditions=_conditions(recipe, candidates, gives),
+        conditions=_conditions(recipe, candidates, tallies_by),
         notes=tuple(notes),
         episodes=(),
         excluded=tuple(
@@ -212,7 +220,7 @@ def _described(
     preview = Preview(
         outline,
         released_s=sum(lasting_s(c.cuts, c.result.duration_s) * c.repeats for c in selected),
-        datasets=len(set(groups_of(candidates, "dataset"))),
+        datasets=len(tallies_by("dataset")),
     )
     return Plan(
         preview, lambda: (_member(c, places[id(c.contract)]) for c in selected), tuple(problems)
@@ -225,11 +233,11 @@ def _named(candidate: Candidate) -> dict[str, Any]:
 
 
 def _member(candidate: Candidate, contract: int) -> Member:
-    result = whole(candidate.result)
+    result = candidate.result
     return Member(
         **_named(candidate),
         revision=candidate.revision,
-        streams={name: s.fingerprint for name, s in result.streams.items() if s.fingerprint},
+        streams=result.fingerprints,
         contract=contract,
         split=candidate.split,
         duration_s=result.duration_s,
@@ -240,34 +248,34 @@ def _member(candidate: Candidate, contract: int) -> Member:
         negative=result.negative,
         defect=result.defect,
         cuts=candidate.cuts,
-        shifts_s=candidate.shifts_s,
+        shifts_s=dict(candidate.shifts_s),
         repeats=candidate.repeats,
     )
 
 
 def _conditions(
-    recipe: Recipe, candidates: Sequence[Candidate], gives: Sequence[int]
+    recipe: Recipe, candidates: Sequence[Candidate], tallies_by: Callable[[str], dict[str, Tally]]
 ) -> dict[str, dict[str, Tally]]:
     """The outcome and the recipe's keys always, and the usual ones where they have a few values."""
     asked = ["outcome", *recipe.conditions, *(recipe.balance.by if recipe.balance else ())]
-    present = set[str]().union(*(candidate.result.metadata for candidate in candidates))
+    present = set[str]().union(*[candidate.result.metadata for candidate in candidates])
     usual = [
         *recipe.split.by,
         *(k for k in _USUAL_CONDITIONS if k in {"dataset", "task", *present}),
     ]
-    found = {}
+    found, sample = {}, candidates[:: len(candidates) // 1000 + 1]
     for key in dict.fromkeys([*asked, *(key for key in usual if key != "episode")]):
-        values = [value or NO_VALUE for value in groups_of(candidates, key)]
-        if key in asked or 1 < len(set(values)) <= _MOST_VALUES:
-            found[key] = _tallies(gives, values)
+        hopeless = len(set(groups_of(sample, key))) > 2 * _MOST_VALUES
+        if key in asked or (not hopeless and 1 < len(tallies_by(key)) <= _MOST_VALUES):
+            found[key] = tallies_by(key)
     return found
 
 
-def _tallies(gives: Iterable[int], values: Iterable[str]) -> dict[str, Tally]:
+def _tallies(gives: Iterable[int], values: Iterable[str | None]) -> dict[str, Tally]:
     """The counts by value, of attempts that give so many episodes each: none if left out."""
     counts: dict[str, list[int]] = {}
     for (episodes, value), times in Counter(zip(gives, values, strict=True)).items():
-        count = counts.setdefault(value, [0, 0, 0])
+        count = counts.setdefault(value or NO_VALUE, [0, 0, 0])
         count[0] += times
         count[1] += times * bool(episodes)
         count[2] += times * episodes

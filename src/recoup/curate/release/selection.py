@@ -1,14 +1,12 @@
 """Which attempts a recipe takes, and the reason for each that it does not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from recoup.checking.judge import judge
 from recoup.checking.result import EpisodeResult, Overrule
 from recoup.curate.recipe.matching import Condition, conditions, episode_names, failing
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.recipe.selector import Selector
 from recoup.curate.release import lag
-from recoup.curate.release.brief import whole
 from recoup.curate.release.candidate import Candidate, Problem, remaining, titles
 from recoup.model.contract import Contract
 from recoup.model.label import IntervalKind, has_interval, is_assisted, is_near_miss, is_negative
@@ -23,17 +21,22 @@ from recoup.model.vocabulary import (
     Verdict,
 )
 
+InFull = Callable[[Sequence[Candidate]], Iterable[EpisodeResult]]
+
 _BY_JUDGEMENT = {"outcome", "verdict", "behaviour", "quality", "mode", "labelled_by", "disputed"}
 _BY_JUDGEMENT |= {"assisted", "near_miss", "recoverable", "recovered", "reason_code"}
 _BY_JUDGEMENT |= {"onset", "interventions", "recovery", "correction", "phases"}
 
 
-def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
+def settle(recipe: Recipe, candidates: Sequence[Candidate], in_full: InFull) -> None:
     """Judge again those attempts that the recipe's label rule or lag correction bears on."""
     rule = recipe.labels.disagreement
     if rule in (None, "exclude") and recipe.transform.lag is None:
         return
+    from recoup.checking.judge import judge
+
     ruled: dict[int, Contract] = {}
+    affected: dict[Candidate, tuple[Contract, list[Overrule]]] = {}
     for candidate in candidates:
         result, contract = candidate.result, candidate.contract
         repaired: list[Overrule] = []
@@ -46,9 +49,10 @@ def settle(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
                 ruled[id(contract)] = contract.model_copy(update={"labels": labels})
             contract = ruled[id(contract)]
         if repaired or contract is not candidate.contract:
-            candidate.result = judge(
-                whole(result), contract, overrules=(*result.overrules, *repaired)
-            )
+            affected[candidate] = contract, repaired
+    for candidate, result in zip(affected, in_full(list(affected)), strict=True):
+        contract, repaired = affected[candidate]
+        candidate.result = judge(result, contract, overrules=(*result.overrules, *repaired))
 
 
 def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
@@ -74,9 +78,9 @@ def select(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
             candidate.leave_out("recording", candidate.unavailable or "has no recording")
         elif recipe.labels.disagreement == "exclude" and "outcome" in result.assessment.disputed:
             candidate.leave_out("labels.disagreement", "labels disagree on the outcome")
-        elif test := _first(tests[0], result, holding=False):
+        elif tests[0] and (test := _first(tests[0], result, holding=False)):
             candidate.leave_out(f"select.{test.key}", test.shows(result))
-        elif test := _first(tests[1], result, holding=True):
+        elif tests[1] and (test := _first(tests[1], result, holding=True)):
             candidate.leave_out(f"exclude.{test.key}", test.shows(result))
         elif not takes_defects and result.verdict is Verdict.FAIL:
             candidate.leave_out("defect", failing(result, "verdict"))
@@ -101,7 +105,7 @@ def copies_of(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     """Each set of attempts that have one recording between them, the first copy first."""
     sets: dict[str, list[Candidate]] = {}
     originals = {c.result.duplicate_of for c in candidates if c.result.duplicate_of}
-    for candidate in candidates:
+    for candidate in candidates if originals else ():
         if candidate.result.duplicate_of or candidate.result.id in originals:
             original = candidate.result.duplicate_of or candidate.result.id
             sets.setdefault(original, []).append(candidate)
@@ -154,7 +158,9 @@ def drop_outdated_exports(candidates: Sequence[Candidate]) -> None:
 
 def _exports(candidates: Sequence[Candidate]) -> list[tuple[Candidate, Candidate]]:
     """Each attempt that was exported from another in the store, after that original."""
-    derived = [c for c in candidates if c.result.derived_from not in (None, c.result.id)]
+    derived = [
+        c for c in candidates if c.result.derived_from and c.result.derived_from != c.result.id
+    ]
     by_id: dict[str | None, Candidate] = {c.result.id: c for c in candidates} if derived else {}
     return [(by_id[c.result.derived_from], c) for c in derived if c.result.derived_from in by_id]
 

@@ -8,7 +8,6 @@ from recoup.curate.recipe.matching import dataset_name, episode_names, metadata_
 from recoup.curate.recipe.model import Recipe
 from recoup.curate.recipe.selector import Selector
 from recoup.curate.release.candidate import OWN_GROUPS, Candidate
-from recoup.gates.catalogue import code_titles
 from recoup.model.episode import METADATA_KEYS
 from recoup.model.errors import ReleaseError, suggest
 from recoup.model.label import IntervalKind
@@ -36,10 +35,13 @@ def check_spelling(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
     """Refuse a metadata key, measure, code, mode, stream or episode that does not exist."""
     selectors = recipe.selectors()
     results = [candidate.result for candidate in candidates]
-    keys = set(METADATA_KEYS).union(*(result.metadata for result in results))
-    _known("metadata key", (key for s in selectors for key in s.metadata), keys)
     grouping = [*recipe.split.by, *recipe.conditions, *recipe.segments.match_on]
     grouping += recipe.balance.by if recipe.balance else ()
+    asked = [key for selector in selectors for key in selector.metadata]
+    keys = set(METADATA_KEYS)
+    if not keys.issuperset([*asked, *grouping]) or any(s.measures for s in selectors):
+        keys.update(*[result.metadata for result in results])
+    _known("metadata key", asked, keys)
     parts = (p.strip() for key in grouping if key not in keys for p in key.split("+"))
     _known("metadata key", parts, {*keys, *OWN_GROUPS})
     if written := [key for selector in selectors for key in selector.measures]:
@@ -47,6 +49,8 @@ def check_spelling(recipe: Recipe, candidates: Sequence[Candidate]) -> None:
         plain = {name.partition(":")[0] for name in measured}
         _known("measure", written, {*_MEASURES, *measured, *plain, *keys})
     if written := [code for selector in selectors for code in selector.finding]:
+        from recoup.gates.catalogue import code_titles
+
         seen = {finding.code for result in results for finding in result.findings}
         _known("finding code", written, {*code_titles(), *seen})
     if written := [mode for selector in selectors for mode in selector.mode]:

@@ -5,8 +5,8 @@ the recipe selects them. A block goes where the recipe or the source puts it, or
 of its oldest attempt's group falls. So new data never moves old data, unless it joins two blocks.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from recoup.curate.recipe.matching import conditions, matches
 from recoup.curate.recipe.model import Split, Splitting
@@ -16,6 +16,7 @@ from recoup.curate.release.candidate import (
     attempts,
     draw,
     group_of,
+    groups_of,
     remaining,
     titles,
 )
@@ -43,30 +44,36 @@ def blocks(candidates: Sequence[Candidate], by: Sequence[str] = ()) -> list[list
             leader[place] = place = leader[leader[place]]
         return place
 
-    first: dict[object, int] = {}
-    for place, candidate in enumerate(candidates):
-        for tie in ties(candidate, by):
+    def join(tied: Iterable[tuple[int, str]]) -> None:
+        first: dict[str, int] = {}
+        for place, tie in tied:
             if (other := first.setdefault(tie, place)) != place:
-                one, two = find(other), find(place)
+                one = other if leader[other] == other else find(other)
+                two = place if leader[place] == place else find(place)
                 leader[one] = leader[two] = one if one < two else two
-    found: dict[int, list[Candidate]] = {}
+
+    if links := [(n, id) for n, c in enumerate(candidates) for id in relatives(c)]:
+        named = {id for _, id in links}
+        join(links + [(n, c.result.id) for n, c in enumerate(candidates) if c.result.id in named])
+    for key in by:
+        groups = enumerate(groups_of(candidates, key))
+        join((place, group.strip().casefold()) for place, group in groups if group is not None)
+    found: defaultdict[int, list[Candidate]] = defaultdict(list)
     for place, candidate in enumerate(candidates):
-        found.setdefault(find(place), []).append(candidate)
+        leader[place] = root = leader[leader[place]]  # a leader always comes earlier
+        found[root].append(candidate)
     return list(found.values())
 
 
-def ties(candidate: Candidate, by: Sequence[str] = ()) -> Iterator[object]:
-    """The ids of the attempt and its relatives, and its groups under the keys `by`."""
+def relatives(candidate: Candidate) -> list[str]:
+    """The ids of the attempts that it retries, copies, was made from or is a part of."""
     result = candidate.result
-    yield result.id
-    relatives = (result.retry_of, result.duplicate_of, result.derived_from, candidate.parent)
-    yield from filter(None, relatives)
+    ids: tuple[str | None, ...]
+    ids = (result.retry_of, result.duplicate_of, result.derived_from, candidate.parent)
     for finding in result.findings:
         if finding.episodes and "duplicate" in finding.code:
-            yield from finding.episodes
-    for key in by:
-        if (value := group_of(result, key)) is not None:
-            yield key, value.strip().casefold()
+            ids += finding.episodes
+    return [id for id in ids if id] if any(ids) else []
 
 
 def deal(settings: Splitting, candidates: Sequence[Candidate]) -> tuple[list[Problem], list[str]]:
@@ -119,7 +126,8 @@ def _side(settings: Splitting, group: str, seed: int) -> Split:
 def _ungrouped(settings: Splitting, candidates: Sequence[Candidate]) -> list[Problem]:
     problems = []
     for key in settings.by:
-        lacking = [c for c in remaining(candidates) if group_of(c.result, key) is None]
+        groups = zip(selected := remaining(candidates), groups_of(selected, key), strict=True)
+        lacking = [candidate for candidate, group in groups if group is None]
         if settings.ungrouped == "exclude":
             for candidate in lacking:
                 candidate.leave_out("split.ungrouped", f"has no {key}")
@@ -156,7 +164,7 @@ def _notes(
     if settings.keeps_source and counts.keys() - {"train"}:
         return ["The sources' own splits are kept."]
     notes = []
-    unlike = {str(c.result.metadata.get("split")): c for c in selected}.values()
+    unlike = {str(said): c for c in selected if (said := c.result.metadata.get("split"))}.values()
     if not settings.keeps_source and any(set(_source_splits(c)) - {"train"} for c in unlike):
         notes.append("The sources' own splits are not kept; keep_source = true would keep them.")
     shares: dict[Split, float] = {"validation": settings.validation, "test": settings.test}

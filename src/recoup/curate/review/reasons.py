@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from recoup.checking.judge import standing
-from recoup.checking.result import EpisodeResult
+from recoup.checking.result import EpisodeResult, standing
 from recoup.curate.review.rubric import Rubric
 from recoup.curate.review.status import ReviewStatus, by_person, review_status
 from recoup.model.resolution import ONSETS_AGREE_S, opinions

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recoup.checking.judge import standing
+from recoup.checking.result import standing
 from recoup.curate.review.queue import QueueItem
 from recoup.curate.sheets.columns import POSITION
 from recoup.formats.sheets.write import write_table

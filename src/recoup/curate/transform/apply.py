@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from recoup.curate.recipe.model import Transform
-from recoup.curate.transform.frames import pick_frames
 from recoup.curate.transform.relabel import TimeMap
 from recoup.curate.transform.sampling import sample, with_end_flags
 from recoup.curate.transform.timeline import Timeline, lay_out
@@ -150,6 +149,8 @@ class Recording:
         wired, timeline = self.wires[name], self.timeline
         origin = self.episode.streams[wired.origin]
         if isinstance(origin, Camera):
+            from recoup.curate.transform.frames import pick_frames  # a plan needs no decoder
+
             picks = timeline.tracks[origin.name].positions[timeline.places[origin.name][rows]]
             frames = pick_frames(origin.frames, picks, self.transform.image_size)
             return Camera(name=name, frames=frames, viewpoint=origin.viewpoint, **grid)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
+from recoup.curate.transform.timeline import Positions
 from recoup.formats.encode import video_range
 from recoup.formats.video import DecodedFrames, VideoFile, video_index
 from recoup.model.errors import FrameError
 from recoup.model.stream import Frames
 
-Positions = NDArray[np.intp]
 Size = tuple[int, int]
 
 

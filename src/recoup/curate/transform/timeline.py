@@ -16,12 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recoup.curate.recipe.model import Resample
-from recoup.curate.transform.frames import Positions
 from recoup.model.episode import Episode
 from recoup.model.errors import ReleaseError
 from recoup.model.limits import MAX_SAMPLES, within_limit
 from recoup.model.stream import Camera, Floats, Stream
 from recoup.model.vocabulary import ClockKind, Role
+
+Positions = NDArray[np.intp]
 
 SAME_RATE = 0.1
 """Rates within this share of each other are one rate, measured with error."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
-from recoup.checking.judge import standing
+from recoup.checking.result import standing
 from recoup.curate.overview.figures import value_counts
 from recoup.curate.review.head import queue_head
 from recoup.curate.review.rubric import current_rubric
