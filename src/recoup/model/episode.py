@@ -96,7 +96,7 @@ class Episode:
             if isinstance(stream, Signal) and (not roles or stream.role in roles)
         ]
 
-    @property
+    @cached_property
     def cameras(self) -> list[Camera]:
         """The streams of pictures."""
         return [stream for stream in self.streams.values() if isinstance(stream, Camera)]

@@ -82,6 +82,8 @@ def resolve(labels: Iterable[Label], rule: Rule = Rule.MAJORITY) -> Resolved:
     """Settle the labels of one attempt, given in the order in which they were made."""
     labels = tuple(labels)
     voices = [label for label in opinions(labels) if label.source is not LabelSource.MODEL]
+    if not voices:
+        return Resolved()
     values: dict[str, Any] = {}
     sources: dict[str, LabelSource] = {}
     if deciding := _most_trusted(voices, "outcome"):

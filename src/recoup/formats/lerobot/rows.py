@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -19,6 +20,7 @@ from recoup.formats.lerobot.metadata import PARQUET_ERRORS
 from recoup.model.errors import FrameError
 
 _PICTURES_AT_ONCE = 32
+_GROUPS_AT_ONCE, _ROWS_AT_ONCE = 8, 8_000
 
 
 class Piece(NamedTuple):
@@ -98,9 +100,9 @@ def read_rows(pieces: Sequence[Piece], skip: frozenset[str]) -> Mapping[str, pa.
         for group in range(
             np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)
         ):
-            first = max(start - edges[group], 0)
-            rows = _row_group(path, version, group, skip)
-            parts.append(rows.slice(first, stop - edges[group] - first))
+            begins, rows = _around(path, version, group, skip)
+            first, end = max(start, edges[group]), min(stop, edges[group + 1])
+            parts.append(rows.slice(first - begins, end - first))
     table = parts[0] if len(parts) == 1 else pa.concat_tables(parts, promote_options="permissive")
     return dict(zip(table.schema.names, table.columns, strict=True))
 
@@ -210,10 +212,22 @@ def _footer(path: Path, _version: Version) -> tuple[pq.FileMetaData, NDArray[np.
     return footer, np.cumsum([0, *sizes])
 
 
+def _around(path: Path, version: Version, group: int, skip: frozenset[str]) -> tuple[int, pa.Table]:
+    """Rows that include a row group's, and where they begin. Small groups are read together."""
+    edges, first = _footer(path, version)[1], group - group % _GROUPS_AT_ONCE
+    block = range(first, min(first + _GROUPS_AT_ONCE, len(edges) - 1))
+    if edges[block.stop] - edges[first] <= _ROWS_AT_ONCE:
+        with suppress(*PARQUET_ERRORS):  # The damage may be a neighbour's.
+            rows = _row_groups(path, version, block, skip)
+            if len(rows) == edges[block.stop] - edges[first]:
+                return edges[first], rows
+    return edges[group], _row_groups(path, version, range(group, group + 1), skip)
+
+
 @lru_cache(maxsize=2)
-def _row_group(path: Path, version: Version, group: int, skip: frozenset[str]) -> pa.Table:
+def _row_groups(path: Path, version: Version, groups: range, skip: frozenset[str]) -> pa.Table:
     with pq.ParquetFile(path, metadata=_footer(path, version)[0], pre_buffer=False) as file:
-        return file.read_row_group(group, columns=_wanted(path, version, skip), use_threads=False)
+        return file.read_row_groups(groups, _wanted(path, version, skip), use_threads=False)
 
 
 @lru_cache(maxsize=2)

@@ -169,8 +169,7 @@ def _runs(rows: Floats) -> bytes:
     length = max(_RUN_ROWS, _RUN_VALUES // rows.shape[1])
     if len(hashes) < length:
         return b""
-    windows = np.lib.stride_tricks.sliding_window_view(hashes ^ (hashes >> 29), length)
-    ordered = np.sort(windows @ _multipliers(length))
+    ordered = np.sort(np.correlate(hashes ^ (hashes >> 29), _multipliers(length)))
     return bytes(ordered[np.append(True, ordered[1:] != ordered[:-1])][:_HASHES].data)
 
 

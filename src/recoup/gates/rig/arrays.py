@@ -16,7 +16,7 @@ def steps_of(values: Floats) -> Floats:
 def running_sum(values: Floats) -> Floats:
     """The sums of the first 0, 1, 2... samples."""
     sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-    np.cumsum(values, axis=-1, out=sums[..., 1:])
+    values.cumsum(axis=-1, out=sums[..., 1:])
     return sums
 
 

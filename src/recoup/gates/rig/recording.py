@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from recoup.gates.rig.arrays import quantile, steps_of
 from recoup.gates.rig.naming import DEGREES_PER_RADIAN
-from recoup.gates.rig.profile import Profile, Rig
+from recoup.gates.rig.profile import Indices, Profile, Rig
 from recoup.gates.rig.rotations import make_continuous
 from recoup.gates.rig.track import Samples, Track, clean
 from recoup.model.contract import Contract
 from recoup.model.episode import Episode
-from recoup.model.stream import Signal
+from recoup.model.stream import Floats, Signal
 from recoup.model.vocabulary import Role
 
 T = TypeVar("T")
@@ -118,13 +118,19 @@ def _track(own: Samples, profile: Profile) -> Track:
     return Track(own.times_s, values, own.period_s, own.broken, own.blank, profile, turn, factor)
 
 
+@lru_cache(maxsize=64)
+def _telling(profile: Profile) -> tuple[Indices, Floats]:
+    """The columns whose size tells their unit, and how far each usually gets from zero."""
+    columns = np.flatnonzero(profile.moving & ~profile.gripper & ~profile.discrete)
+    return columns, np.maximum(np.abs(profile.low), np.abs(profile.high))[columns]
+
+
 def _unit_factor(own: Samples, profile: Profile) -> float:
     """The unit conversion, if any, that would bring an episode in line with its rig."""
-    columns = np.flatnonzero(profile.moving & ~profile.gripper & ~profile.discrete)
+    columns, extent = _telling(profile)
     if not columns.size or len(own) < 10:
         return 1.0
     values = own.values[columns]
-    extent = np.maximum(np.abs(profile.low), np.abs(profile.high))[columns]
     level = float(quantile(np.abs(values).max(axis=1) / extent, 0.5))
     if 0.05 < level < 15:
         return 1.0

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
 from recoup.gates.base import Gate, Note, Subject
-from recoup.gates.rig.profile import Coupling
+from recoup.gates.rig.profile import Coupling, Profile
 from recoup.gates.rig.recording import UNIT_FACTORS, Event, Recording
 from recoup.gates.signals import amount, finding, recording_of
 from recoup.model.finding import Finding
@@ -55,21 +56,29 @@ class Units(Gate):
         declared = [getattr(subject.setting.contract.streams.get(n), "unit", None) for n in names]
         if all(declared) and declared[0] != declared[1]:
             return
-        action = recording.rig.streams[coupling.action]
-        per_step = action.rate[coupling.commands] & (action.quantity != "velocity")
-        ratios = 1 / np.abs(coupling.gain)
-        usable = ~action.gripper[coupling.commands] & ~per_step
-        for factor, (own, other) in _UNITS.items():
-            fitting = usable & (np.abs(np.log(ratios / factor)) < math.log1p(self.tolerance))
-            if fitting.any() and fitting.sum() >= 0.4 * usable.sum():
-                ratio = float(np.median(ratios[fitting]))
-                yield Finding(
-                    code=self.name,
-                    severity=Severity.WARN,
-                    message=f"'{coupling.action}' seems to be in {own} and '{coupling.state}' in "
-                    f"{other}: the commands are {amount(ratio)} times the readings.",
-                    stream=coupling.action,
-                    columns=tuple(action.names[c] for c in coupling.commands[fitting]),
-                    value=ratio,
-                    limit=1,
-                )
+        yield from _mismatches(self, recording.rig.streams[coupling.action], coupling)
+
+
+@lru_cache(maxsize=64)
+def _mismatches(gate: Units, action: Profile, coupling: Coupling) -> tuple[Finding, ...]:
+    """What a coupling's gains say of the units, which is the same in every episode of its rig."""
+    found = []
+    per_step = action.rate[coupling.commands] & (action.quantity != "velocity")
+    ratios = 1 / np.abs(coupling.gain)
+    usable = ~action.gripper[coupling.commands] & ~per_step
+    for factor, (own, other) in _UNITS.items():
+        fitting = usable & (np.abs(np.log(ratios / factor)) < math.log1p(gate.tolerance))
+        if fitting.any() and fitting.sum() >= 0.4 * usable.sum():
+            ratio = float(np.median(ratios[fitting]))
+            mismatch = Finding(
+                code=gate.name,
+                severity=Severity.WARN,
+                message=f"'{coupling.action}' seems to be in {own} and '{coupling.state}' in "
+                f"{other}: the commands are {amount(ratio)} times the readings.",
+                stream=coupling.action,
+                columns=tuple(action.names[c] for c in coupling.commands[fitting]),
+                value=ratio,
+                limit=1,
+            )
+            found.append(mismatch)
+    return tuple(found)

@@ -211,7 +211,9 @@ def _lag_of_speeds(recording: Recording) -> Lag | None:
 
 def _bridged(moves: Floats, broken: Mask) -> Floats:
     """Holes at the same places on both sides would agree best at no lag, so they are filled."""
-    if not broken.any() or (whole := np.flatnonzero(~broken)).size < 2:
+    if not broken.any():
+        return moves
+    if (whole := np.flatnonzero(~broken)).size < 2:
         return moves * ~broken
     places = np.arange(len(broken), dtype=np.float64)
     return resample(moves[:, whole], places[whole], places)

@@ -87,6 +87,8 @@ def at_rest_s(recording: Recording, pause: Event) -> float:
         if end - first > 4:
             sizes = track.sizes[:, first : end - 1][:, :: -1 if pause.kind == START else 1]
             least = STILL_SPEED * track.period_s * track.profile.stride + 2 * track.profile.quantum
+            if not (sizes[:, 0] > least).any():
+                continue
             moving = (sizes[:, :3] > (least + 6 * np.median(sizes, axis=1))[:, None]).any(axis=0)
             hidden_s = max(hidden_s, int(moving.cumprod().sum()) * track.period_s)
     return pause.size - hidden_s

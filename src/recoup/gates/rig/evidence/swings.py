@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
+from recoup.gates.rig.profile import Profile
 from recoup.gates.rig.recording import Event, Recording
 from recoup.gates.rig.track import Track
 from recoup.model.statistics import runs
@@ -34,11 +36,11 @@ def bursts(recording: Recording, rule: Bursts = USUAL) -> list[Event]:
         return []
     found = []
     for track in recording.motion:
-        habit = np.broadcast_to(recording.rig.habit("swings", track.name), track.profile.width)
         own = list(reversals(track, rule))
         if track.coarse is not track:
             own += reversals(track.coarse, rule)
         for event in own:
+            habit = np.broadcast_to(recording.rig.habit("swings", track.name), track.profile.width)
             chatter = _is_chatter(track, event, own)
             least = rule.chatter_swings if chatter else rule.oscillation_swings
             limit = max(least, 2 * float(habit[event.columns[0]]))
@@ -65,18 +67,11 @@ def reversals(track: Track, rule: Bursts) -> Iterator[Event]:
     """Every run of quick alternating swings. `kind` is `square` if each swing takes one step."""
     profile = track.profile
     least = min(rule.chatter_swings, rule.oscillation_swings)
-    switch = profile.gripper | (not profile.grippers_known)
-    arm = np.where(profile.rate, 0.4, rule.oscillation_amplitude)
-    amplitude = np.where(profile.gripper, rule.chatter_amplitude, arm) * profile.stride
-    amplitude = np.where(profile.passive, np.inf, np.maximum(amplitude, 1.5 * profile.jitter))
-    slow = max(rule.chatter_half_period_s / track.period_s, min(5.0, 1.01 / track.period_s))
-    quick = max(rule.oscillation_half_period_s / track.period_s, 1.0)
-    floor = np.maximum(
-        0.5 * profile.jitter, 0.5 * amplitude / np.where(profile.gripper, slow, quick)
-    )
+    floor, amplitude, slow, quick = _limits(profile, rule, track.period_s)
     column, start, stop, size = _swings(track, floor, amplitude, max(slow, quick))
     if len(column) < least:
         return
+    switch = profile.gripper | (not profile.grippers_known)
     square = switch[column] & (stop - start == 1) & (np.abs(size) > 0.15 * profile.stride[column])
     longest = np.where(profile.gripper[column] | square, slow, quick)
     follows = (column[1:] == column[:-1]) & (size[1:] * size[:-1] < 0)
@@ -88,6 +83,20 @@ def reversals(track: Track, rule: Bursts) -> Iterator[Event]:
             span = track.interval(int(start[first]) + 1, int(stop[last]))
             kind = "square" if square[first : last + 1].mean() > 0.6 else ""
             yield Event(track.name, (int(column[first]),), *span, last - first + 1, kind=kind)
+
+
+@lru_cache(maxsize=64)
+def _limits(profile: Profile, rule: Bursts, period_s: float) -> tuple[Floats, Floats, float, float]:
+    """Each column's least step and least swing, and the most steps of a gripper's and an arm's."""
+    arm = np.where(profile.rate, 0.4, rule.oscillation_amplitude)
+    amplitude = np.where(profile.gripper, rule.chatter_amplitude, arm) * profile.stride
+    amplitude = np.where(profile.passive, np.inf, np.maximum(amplitude, 1.5 * profile.jitter))
+    slow = max(rule.chatter_half_period_s / period_s, min(5.0, 1.01 / period_s))
+    quick = max(rule.oscillation_half_period_s / period_s, 1.0)
+    floor = np.maximum(
+        0.5 * profile.jitter, 0.5 * amplitude / np.where(profile.gripper, slow, quick)
+    )
+    return floor, amplitude, slow, quick
 
 
 def _swings(
@@ -106,7 +115,7 @@ def _swings(
     firsts = np.flatnonzero(fresh)
     sizes = np.add.reduceat(steps, firsts)
     large = np.abs(sizes) >= amplitude[column[firsts]]
-    lasts = np.append(firsts[1:], len(places))[large] - 1
+    lasts = np.concatenate([firsts[1:], [len(places)]])[large] - 1
     firsts = firsts[large]
     return column[firsts], places[firsts] % count, places[lasts] % count + 1, sizes[large]
 
