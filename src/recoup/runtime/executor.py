@@ -1,5 +1,6 @@
 """Runs picklable jobs and returns their results in order."""
 
+import gc
 import os
 import signal
 import threading
@@ -8,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -112,7 +114,7 @@ def _until_broken(
         while True:
             for job in islice(jobs, IN_FLIGHT_PER_WORKER * workers - len(futures)):
                 in_flight.append(job)
-                futures.append(pool.submit(work, job))
+                futures.append(pool.submit(_in_worker, work, job))
             if not futures:
                 return []
             result = futures.popleft().result()
@@ -124,9 +126,23 @@ def _until_broken(
         pool.shutdown(wait=True, kill_workers=bool(in_flight))
 
 
+def _in_worker(work: Callable[[J], R], job: J) -> R:
+    result = work(job)
+    _settle()
+    return result
+
+
+@cache
+def _settle() -> None:
+    """Spare the first job's imports the full collection that loky runs after later jobs."""
+    gc.collect()
+    gc.freeze()
+
+
 def _start_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(50_000)
 
     def watch() -> None:
         while os.getppid() == parent:
