@@ -103,7 +103,7 @@ class TestOnTwoNodes:
         (mount := tmp_path / "mount").mkdir()
         elsewhere = dataclasses.replace(open_datasets(dataset)[0], root=mount)
         with pytest.raises(SourceError, match="same path on every node"):
-            recoup.check([elsewhere], executor="ray", progress=lambda *_: mount.rmdir())
+            check([elsewhere], executor="ray", progress=lambda *_: mount.rmdir())
 
     def test_ingest_and_export_give_the_same_files(self, dataset, tmp_path):
         store = ("--store", tmp_path / "store")
@@ -130,7 +130,7 @@ class TestOnTwoNodes:
         self, cluster, dataset, tmp_path, monkeypatch
     ):
         (opened,) = open_datasets(dataset)
-        expected = recoup.check([opened], workers=1).as_json()
+        expected = check([opened], workers=1).as_json()
         monkeypatch.setenv("RECOUP_CACHE", str(tmp_path / "cache"))
         driver, killed = os.getpid(), tmp_path / "killed"
 
@@ -159,7 +159,7 @@ class TestOnTwoNodes:
                 (tmp_path / "go").touch()
 
         risky = dataclasses.replace(opened, entries=[*map(watched, opened.entries)])
-        report = recoup.check([risky], executor="ray", progress=progress)
+        report = check([risky], executor="ray", progress=progress)
         assert killed.exists() and len(list(tmp_path.glob("node-*"))) == 2
         assert report.as_json() == expected
         assert report.summary.defects == 1
