@@ -1,7 +1,9 @@
 """Freezing a suite, and running it in the simulator."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import gymnasium
@@ -16,6 +18,8 @@ from recoup.model.errors import SuiteError
 from recoup.report.junit import write_junit
 from recoup.report.regression import print_result
 from recoup.web.results import latest_results
+
+POLICY = Path(__file__).parents[1] / "learn" / "schema-1" / "policy.safetensors"
 
 
 @pytest.fixture
@@ -107,6 +111,18 @@ def test_a_baseline_policy_meets_the_same_luck(run):
     assert (states(worse), worse.rollouts) == (["fixed", "came_back", "fixed", "fixed"], 38)
 
 
+def test_model_files_are_steered_and_named(store):
+    from support.learning import GATE, Veering
+
+    recoup.keep_episodes(store, [recoup.roll_out(GATE, Veering(0.5), [0])[0].episode()])
+    recoup.freeze_suite("known", store=store)
+    files = ["--policy", POLICY, "--baseline", POLICY, "--value", POLICY.with_stem("value")]
+    more = ["--strength", 0.1, "--trials", 1, "--json", "--store", store.path]
+    said = cli("regress", "run", "known", *files, *more).json
+    assert re.fullmatch(rf"{said['against']} steered by \w{{12}} at 0.1", said["policy"])
+    assert (said["candidate"]["total"], said["baseline"]["total"]) == (1, 1)
+
+
 def test_a_start_that_cannot_be_restored_is_not_passed(store, run, capsys):
     moved = keep(store, [8], metadata={"scene": 7})
     real = keep(store, [9], labels=(label("failure"),))
@@ -144,7 +160,7 @@ def test_junit_and_the_overview_keep_text_as_text(store, run, tmp_path):
     assert suite.find("*/property[@name='policy']").get("value") == odd[:-3] + "\ufffd" * 3
     latest = latest_results(store)[0]
     assert (latest.passed, latest.rows[0].passed, len(latest.rows[0].attempts)) == (False, False, 4)
-    assert latest.rows[0].baseline["count"] == 30
+    assert (latest.rows[0].baseline["count"], odd in latest.about) == (30, True)
 
 
 def test_a_suite_moves_with_the_whole_store(store, run, tmp_path):

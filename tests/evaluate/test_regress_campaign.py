@@ -49,6 +49,7 @@ def test_a_suspect_on_a_robot_is_confirmed_with_more_slots(store, tmp_path):
     at = ("--store", store.path)
     recoup.freeze_suite("known", keep(store, [0, 1], labels=(label("failure"),)), store=store)
     assert cli("regress", "plan", "known", "old", "--trials", 3, *at).status == 0
+    assert "Set up the start of attempt" in cli("campaign", "next", *at).out
     assert cli("regress", "results", "old", *at).status == 2
     collect(store, "old", Chance(1))
     assert [cli("regress", "results", "old", *at).status for _ in range(2)] == [0, 0]

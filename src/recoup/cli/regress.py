@@ -7,7 +7,13 @@ import typer
 
 from recoup.cli import options
 from recoup.cli.filters import filtered, narrowed
-from recoup.cli.rollout import BestOfOption
+from recoup.cli.rollout import (
+    BatchWorkersOption,
+    BestOfOption,
+    PolicyOption,
+    StrengthOption,
+    ValueOption,
+)
 from recoup.model.errors import UsageError
 from recoup.model.vocabulary import ExecutorName
 
@@ -103,24 +109,18 @@ def show(
 
 def run(
     name: Version,
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="From `recoup train policy`.")
-    ] = None,
+    policy: PolicyOption = None,
     operator: Annotated[
         str | None, typer.Option(metavar="NAME", help="Or a scripted operator, such as expert.")
     ] = None,
-    value: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Steer with this value model.")
-    ] = None,
+    value: ValueOption = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A policy to beat. Default: the history.")
     ] = None,
     baseline_value: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Steer the baseline with this one.")
     ] = None,
-    strength: Annotated[
-        float | None, typer.Option(metavar="X", help="Default: `recoup train strength`'s choice.")
-    ] = None,
+    strength: StrengthOption = None,
     best_of: BestOfOption = None,
     task: Annotated[
         str | None,
@@ -137,9 +137,7 @@ def run(
     accept: Accept = None,
     record: Record = True,
     junit: Junit = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes to use. Default: 1, or all of Ray's.")
-    ] = None,
+    workers: BatchWorkersOption = None,
     executor: options.ExecutorOption = ExecutorName.LOCAL,
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,

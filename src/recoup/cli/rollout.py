@@ -19,6 +19,18 @@ class Scenes(StrEnum):
 
 
 TaskArgument = Annotated[str, typer.Argument(metavar="TASK", help="A Meta-World task, or gym:ID.")]
+PolicyOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="From `recoup train policy`.")
+]
+ValueOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Steer with this value model.")
+]
+StrengthOption = Annotated[
+    float | None, typer.Option(metavar="X", help="Default: `recoup train strength`'s choice.")
+]
+BatchWorkersOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Processes to use. Default: 1, or all of Ray's.")
+]
 BestOfOption = Annotated[
     int | None,
     typer.Option("--best-of", metavar="N", help="Take the best of N chunks, not the gradient."),
@@ -36,19 +48,13 @@ def register(app: typer.Typer) -> None:
 
 def rollout(
     task: TaskArgument,
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="From `recoup train policy`.")
-    ] = None,
+    policy: PolicyOption = None,
     operator: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Or expert, brisk, careful, hesitant or novice."),
     ] = None,
-    value: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Steer with this value model.")
-    ] = None,
-    strength: Annotated[
-        float | None, typer.Option(metavar="X", help="Default: `recoup train strength`'s choice.")
-    ] = None,
+    value: ValueOption = None,
+    strength: StrengthOption = None,
     best_of: BestOfOption = None,
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to run.")] = 100,
     noise: Annotated[
@@ -62,9 +68,7 @@ def rollout(
         str, typer.Option(metavar="NAME", help="The dataset to keep them in.")
     ] = "rollouts",
     keep: Annotated[bool, typer.Option(help="Keep each rollout as an attempt.")] = True,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes to use. Default: 1, or all of Ray's.")
-    ] = None,
+    workers: BatchWorkersOption = None,
     executor: options.ExecutorOption = ExecutorName.LOCAL,
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,

@@ -65,6 +65,7 @@ def print_next(
             **slot.conditions,
             "family": slot.family and f"{slot.family}. {slot.instruction}",
             "start as in": slot.start_from,
+            "instruction": not slot.family and slot.instruction,
             "override": slot.override and f"number {slot.override}, for one attempt",
             "protocol": f"version {version.plan.protocol.version}",
         }

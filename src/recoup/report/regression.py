@@ -53,19 +53,23 @@ def print_result(result: SuiteResult) -> None:
     screen = console()
     word = _word(result.passed, result.regressed)
     style = STYLES["pass" if result.passed else "fail" if result.regressed else "warn"]
-    screen.print(
-        Text.assemble(f"{result.suite} ", (word, style), f": {result.summary}", style="bold")
-    )
+    screen.print(Text.assemble(f"{result.suite} ", (word, style), style="bold"))
     rows = [
+        ("Cases", result.summary),
         ("Policy", result.policy),
         ("Baseline", result.baseline or "none yet, so nothing can come back"),
         ("Trials", f"{result.trials:,} of each case, and {result.rollouts:,} in all"),
     ]
     print_rows(screen, "", rows + [("Accepted", result.accepted)] * bool(result.accepted))
     groups = result.modes + [result.whole] * (len(result.modes) > 1)
-    header = ["", "Fixed", "Failing", "Back", "Successes"]
-    header += ["Baseline", "Points (95%)"] * bool(result.whole.baseline)
-    print_rows(screen, "By mode", (_group(group)[: len(header)] for group in groups), header)
+    header = ["", "Fixed", "Failing", "Back", "Now"]
+    header += ["Before", "Points (95%)"] * bool(result.whole.baseline)
+    print_rows(
+        screen,
+        "Cases and successful trials, by mode",
+        (_group(group)[: len(header)] for group in groups),
+        header,
+    )
     back = [each for each in result.cases if each.verdict.state is State.CAME_BACK]
     more = f" (the first {_MOST_CASES})" * (len(back) > _MOST_CASES)
     header = ["Attempt", "Start", "Now", "Before", "Fails by"]

@@ -44,6 +44,7 @@ class Result(_Read):
     position: int
     passed: bool | None = None
     summary: str = ""
+    about: str = ""
     rows: list[Row] = Field(default_factory=list)
 
 

@@ -53,7 +53,7 @@ def freeze_suite(
                 )
             within_limit(len(cases), MAX_CELLS, "cases in the suite", "Choose fewer failures.")
             needed = Filter(id=tuple(id for case in cases for id in (case.id, *case.attempts)))
-            transaction.pin(f"suite:{name}", needed & Filter(reclaimed=False))
+            transaction.pin(f"suite:{name}", transaction.ids(needed & Filter(reclaimed=False)))
             payload = {
                 "version": latest.version + 1,
                 "cases": [case.model_dump(mode="json", exclude_defaults=True) for case in cases],

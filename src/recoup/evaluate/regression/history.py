@@ -24,8 +24,7 @@ def runs_of(catalogue: Catalogue, name: str) -> list[Run]:
 
 def keep(store: Store, result: SuiteResult) -> None:
     """Add a run to its suite's history, unless it only reads a campaign's results again."""
-    rows = [_row(group, result) for group in (result.whole, *result.modes)]
-    payload = json.loads(json.dumps(result.as_json() | {"rows": rows}))
+    payload = json.loads(json.dumps(result.as_json() | _overview(result)))
     with store.transaction() as transaction:
         events = transaction.events(RAN, result.suite.name) if result.campaign else []
         readings = [e.payload for e in events if e.payload.get("campaign") == result.campaign]
@@ -57,9 +56,14 @@ def standards(runs: Sequence[Run]) -> tuple[dict[str, Standard], str | None]:
     return found, f"the history, up to {passed[-1]['policy']}" if passed else None
 
 
-def _row(group: Group, result: SuiteResult) -> dict[str, Any]:
-    """A row of the web overview. It leads to a campaign's trials, or else to the failures."""
-    failed = group.count(State.CAME_BACK) or (group.cases is result.cases and result.declined)
+def _overview(result: SuiteResult) -> dict[str, Any]:
+    """What the web overview shows. A mode is marked only if one of its cases came back."""
+    against = f" against {result.baseline}" if result.baseline else ""
+    rows = [_row(result.whole, result.passed)]
+    rows += [_row(mode, False if mode.count(State.CAME_BACK) else None) for mode in result.modes]
+    return {"about": f"Version {result.suite.version}: {result.policy}{against}", "rows": rows}
+
+
+def _row(group: Group, passed: bool | None) -> dict[str, Any]:
     attempts = [id for each in group.cases for id in each.attempts or each.case.attempts]
-    passed = False if failed else None if group.count(State.UNFINISHED) else True
     return group.as_json() | {"passed": passed, "attempts": attempts}

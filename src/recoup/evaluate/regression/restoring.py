@@ -76,9 +76,9 @@ def restore(
 
 def _check(case: Case, tasks: dict[str, Task]) -> None:
     if case.scene is None or case.task is None:
-        raise SuiteError("It has no simulated scene.")
+        raise SuiteError("There is no simulated scene.")
     if case.setup.missing_plan:
-        raise SuiteError("The plan of its campaign is not in this store.")
+        raise SuiteError("The campaign's plan is not in this store.")
     if case.task not in tasks:
         tasks[case.task] = open_task(case.task)
     seen = _staged(tasks[case.task], case.setup).start(case.scene).observation
@@ -86,7 +86,7 @@ def _check(case: Case, tasks: dict[str, Task]) -> None:
     if len(seen) == len(case.first_state) and not np.allclose(
         seen, case.first_state, rtol=_SAME_STATE, atol=_SAME_STATE
     ):
-        raise SuiteError("Its scene no longer begins in the state that was recorded.")
+        raise SuiteError("The scene no longer begins in the state that was recorded.")
 
 
 def prepared(
@@ -104,9 +104,8 @@ def prepared(
 
 
 def _named(said: Mapping[str, JsonValue]) -> str:
-    steered = "value_model" in said and " steered by {value_model} at {guidance_strength}"
-    best_of = "best_of" in said and ", best of {best_of}"
-    return "".join(filter(None, ("{policy}", steered, best_of))).format_map(said)
+    steered = " steered by {value_model} at {guidance_strength}" * ("value_model" in said)
+    return ("{policy}" + steered + ", best of {best_of}" * ("best_of" in said)).format_map(said)
 
 
 class Runner:

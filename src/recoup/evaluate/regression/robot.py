@@ -188,7 +188,9 @@ def _ending(record: Record) -> str:
 
 def _set_up(case: Case) -> str:
     family = case.setup.family
-    said = f"Set up the start of attempt {case.id}" + (str(case) and f" ({case})") + "."
+    conditions = ", ".join(f"{name} = {level}" for name, level in case.setup.conditions.items())
+    said = f"Set up the start of attempt {case.id}{conditions and f' ({conditions})'}."
+    said += f" Task: {case.task.rstrip('.')}." if case.task else ""
     return f"{said} {family.wording}" if family else said
 
 

@@ -93,7 +93,8 @@ def judge(
                     verdict, first=earlier.first, first_baseline=earlier.first_baseline
                 )
             elif rate.total == size:
-                verdict = replace(verdict, first=rate, first_baseline=standard and standard.latest)
+                latest = standard.latest if standard else None
+                verdict = replace(verdict, first=rate, first_baseline=latest)
             verdicts[case] = verdict
         waiting = [case for case in waiting if verdicts[case].needs > size]
     return verdicts
@@ -119,7 +120,7 @@ def rate_of(outcomes: Sequence[bool]) -> Rate:
 def _verdict(rate: Rate, standard: Standard | None, size: int, most: int, level: float) -> Verdict:
     best = standard.best if standard else None
     if rate.total < size:
-        note = f"It has had {rate.total} of {size} trials."
+        note = f"{rate.total} of {size} trials so far."
         return Verdict(State.UNFINISHED, rate, best, needs=size, note=note)
     share = rate.count / size
     was = best.count / best.total if best else 0.0
@@ -132,7 +133,7 @@ def _verdict(rate: Rate, standard: Standard | None, size: int, most: int, level:
     then = Rate(best.count * most // size, most) if standard.grows else best
     if size < most and _fisher(Rate(int(share * most / 2), most), then) <= level:
         return Verdict(State.UNFINISHED, rate, best, needs=size + 1)
-    note = "It did worse than the baseline, but on too few trials to rule out chance."
+    note = "Worse than the baseline, but on too few trials to rule out chance."
     return Verdict(State.STILL_FAILING, rate, best, note=note)
 
 

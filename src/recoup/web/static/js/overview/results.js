@@ -27,13 +27,13 @@ export async function resultsCard() {
       title,
       empty(
         "No result yet",
-        withCode("Try a policy on known failures with `recoup regress`, or data with `recoup prove`."),
+        withCode("Test a policy with `recoup regress`, or what data is worth with `recoup prove`."),
       ),
     );
   return h("section.card.whole", h("h2", title), h("ul.rows", results.map(result)));
 }
 
-function result({ kind, name, time, position, passed, summary, rows }, at) {
+function result({ kind, name, time, position, passed, summary, about, rows }, at) {
   const line = (row, number) =>
     h(
       "tr",
@@ -62,6 +62,7 @@ function result({ kind, name, time, position, passed, summary, rows }, at) {
     "li",
     h(".line", h("strong", name), verdict(passed), h("span.soft", `${kind} · ${moment(time)}`)),
     h("p", summary),
+    about && h("p.soft", about),
     rows.length > 0 &&
       h("details", { open: at === 0 }, h("summary", "Figures"), table(header, rows.map(line))),
   );
