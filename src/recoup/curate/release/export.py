@@ -73,7 +73,7 @@ def export_release(
     `ReleaseBlockedError` first. `codec` applies to LeRobot's videos. Episodes are read, cut and
     encoded by `workers` processes of the `executor`; the result does not depend on either.
     """
-    format, chosen = _format(format, codec), choose_executor(executor, workers)
+    format, chosen = export_format(format, codec), choose_executor(executor, workers)
     with ledger.opened(store) as held:
         place = s3.parse(out) if s3.is_url(out) else Path(out).expanduser()
         if _is_inside(place, held):
@@ -219,7 +219,8 @@ def write(
     return written
 
 
-def _format(asked: str, codec: str | None) -> str:
+def export_format(asked: str, codec: str | None = None) -> str:
+    """The name of a format that can be written, with this codec if one is given."""
     format = _ALSO_CALLED.get(asked.lower(), asked.lower())
     if format not in FORMATS:
         raise UsageError(f"Cannot export as '{asked}'.", suggest(asked, FORMATS))

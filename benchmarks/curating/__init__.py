@@ -1,0 +1,1 @@
+"""The collections and runs of the curation benchmark."""

@@ -1,0 +1,1 @@
+"""Whether a data slice, a gate or a threshold improves a held-out result."""

@@ -1,0 +1,241 @@
+"""Each arm's data, frozen as releases that name their attempts one by one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from recoup.checking.judge import judge
+from recoup.checking.result import ContractStamp
+from recoup.curate.recipe.loading import RecipeLike, load_recipe
+from recoup.curate.recipe.matching import conditions, matches
+from recoup.curate.recipe.model import Recipe, Splitting
+from recoup.curate.recipe.selector import Selector
+from recoup.curate.regate import recheck
+from recoup.curate.release import ledger
+from recoup.curate.release.build import build_release
+from recoup.curate.release.candidate import Candidate, attempts, draw, remaining
+from recoup.curate.release.ledger import ReleaseInfo
+from recoup.curate.release.plan import EmptySelectionError, Plan, make_plan
+from recoup.curate.release.spelling import check_spelling
+from recoup.evaluate.proof.evidence import RANDOM, WITH, WITHOUT, stamps
+from recoup.evaluate.proof.question import Question
+from recoup.model.errors import UsageError
+from recoup.model.limits import within_limit
+from recoup.model.vocabulary import Verdict
+from recoup.store.catalogue import Catalogue
+from recoup.store.ledger import digest
+from recoup.store.parts import part_result
+from recoup.store.store import Store
+
+MAX_SEEDS = 100
+
+Releases = dict[str, dict[int, ReleaseInfo]]
+"""By arm, then by training seed."""
+
+_Change = Callable[[Candidate], None]
+_CONTENT = {"id", "revision", "cuts", "shifts_s", "repeats", "negative"}
+
+
+@dataclass(frozen=True)
+class Arms:
+    """The releases, the contracts under which their attempts were judged, and what to point out."""
+
+    releases: Releases
+    contracts: tuple[ContractStamp, ...]
+    recipe: Recipe
+    position: int
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        """The policies to train, as plain data."""
+        policies = [
+            {"arm": arm, "seed": seed, "release": release.name, "attempts": release.attempts}
+            for arm, by_seed in self.releases.items()
+            for seed, release in by_seed.items()
+        ]
+        return {"policies": policies, "position": self.position, "notes": self.notes}
+
+
+def training_seeds(given: int | Iterable[int], *, least: int) -> list[int]:
+    """The seeds from 0 up to a count, or those given."""
+    seeds = range(given) if isinstance(given, int) else dict.fromkeys(given)
+    within_limit(len(seeds), MAX_SEEDS, "training seeds", "Ask for fewer.")
+    if len(seeds) < least or min(seeds) < 0:
+        raise UsageError(f"This takes {least} or more seeds, none of them negative.", "5 is usual.")
+    return list(seeds)
+
+
+def freeze_arms(
+    store: Store,
+    question: Question,
+    recipe: RecipeLike,
+    seeds: Sequence[int],
+    *,
+    position: int | None = None,
+    workers: int | None = None,
+) -> Arms:
+    """Release the recipe's training split with the rule, without it, and cut down at random."""
+    recipe = load_recipe(recipe)
+    if recipe.purpose != "training":
+        raise UsageError("The recipe is for evaluation only.", "Give one that is for training.")
+    position = store.position if position is None else position
+    with store.snapshot(position) as past:
+        shelf = _Shelf(past, recipe, position)
+        larger = shelf.larger(question)
+        smaller, notes = {}, []
+        for suffix, value in question.candidates.items():
+            ids = _ids(shelf.smaller(question, value, larger, store, workers))
+            if same := [other for other, held in smaller.items() if held == ids]:
+                notes.append(f"The value{suffix} leaves the same data as{same[0]}.")
+            elif not 0 < len(ids) < len(larger):
+                share = "none" if ids else "all"
+                at = f" at{suffix}" if suffix else ""
+                notes.append(f"Of {attempts(len(larger))}, {question}{at} removes {share}.")
+            else:
+                smaller[suffix] = ids
+        if not smaller:
+            raise UsageError(f"There is nothing to compare. {' '.join(notes)}", _remedy(question))
+        every = shelf.planned(_ids(larger))
+        plans = {WITH if question.slice else WITHOUT: dict.fromkeys(seeds, every)}
+        for suffix, ids in smaller.items():
+            arm = WITHOUT if question.slice else WITH + suffix
+            plans[arm] = dict.fromkeys(seeds, shelf.planned(ids))
+            plans[RANDOM + suffix] = {
+                seed: shelf.planned(sorted(_ids(larger), key=partial(draw, seed))[: len(ids)])
+                for seed in seeds
+            }
+        records = past.by_id(_ids(larger))
+        contracts = stamps({r.contract: past.contract(r) for r in records}.values())
+    if len(tasks := {c.result.task for c in larger}) > 1:
+        notes.append(f"The data has {len(tasks)} tasks, and each policy learns them all.")
+    releases = {
+        arm: {seed: build_release(plan, store=store).info for seed, plan in by_seed.items()}
+        for arm, by_seed in plans.items()
+    }
+    return Arms(releases, contracts, recipe, position, notes)
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """What one recipe makes of the store as it stood."""
+
+    past: Catalogue
+    recipe: Recipe
+    position: int
+
+    def larger(self, question: Question) -> list[Candidate]:
+        """The attempts to train on if nothing is removed."""
+        codes = question.codes
+        if "dataset.duplicate" in codes:
+            shelf = replace(self, recipe=self.recipe.model_copy(update={"duplicates": "keep"}))
+            return shelf._taken(partial(_overlook, codes))
+        return self._taken(partial(_overlook, codes))
+
+    def smaller(
+        self,
+        question: Question,
+        value: float | None,
+        larger: list[Candidate],
+        store: Store,
+        workers: int | None,
+    ) -> list[Candidate]:
+        """Those that are left by the rule, or without the slice."""
+        if unwanted := question.slice if value is None else question.beyond(value):
+            check_spelling(Recipe(select=unwanted), ledger.candidates(self.past))
+            tests = conditions(unwanted)
+            return [candidate for candidate in larger if not matches(tests, candidate.result)]
+        change = None if value is None else _regated(store, question, value, larger, workers)
+        try:
+            return self._taken(change)
+        except EmptySelectionError:
+            return []
+
+    def planned(self, ids: Iterable[str]) -> Plan:
+        """A release of just these attempts, named by what is in it, so that proofs can share it."""
+        own = {
+            "name": "proof",
+            "description": "One arm of a proof.",
+            "select": Selector(episode=tuple(sorted(ids)), verdict=tuple(Verdict)),
+            "exclude": Selector().model_copy(update={"episode": self.recipe.exclude.episode}),
+            "duplicates": "keep",
+            "split": Splitting(keep_source=False),
+        }
+        plan = self._plan(self.recipe.model_copy(update=own), ledger.candidates(self.past))
+        members = [m.model_dump(mode="json", include=_CONTENT) for m in plan.manifest.episodes]
+        name = digest({"recipe": plan.manifest.recipe.as_json(), "members": members})
+        return Plan.of(plan.manifest.model_copy(update={"name": f"proof-{name[:12]}"}))
+
+    def _taken(self, change: _Change | None) -> list[Candidate]:
+        candidates = ledger.candidates(self.past)
+        if change:
+            records = list(ledger.in_full(self.past, candidates))
+            for candidate, record in zip(candidates, records, strict=True):
+                candidate.result = record
+                change(candidate)
+        self._plan(self.recipe.model_copy(update={"balance": None}), candidates)
+        return [candidate for candidate in remaining(candidates) if candidate.split == "train"]
+
+    def _plan(self, recipe: Recipe, candidates: list[Candidate]) -> Plan:
+        with ledger.bulk():
+            plan = make_plan(
+                recipe,
+                candidates,
+                partial(ledger.loaders, self.past),
+                name="proof",
+                position=self.position,
+                holdouts=ledger.holdouts(self.past),
+                in_full=partial(ledger.in_full, self.past),
+            )
+        plan.refuse_if_blocked()
+        return plan
+
+
+def _overlook(codes: Sequence[str], candidate: Candidate) -> None:
+    """Judge an attempt as if the gates that report these codes were off."""
+    result = candidate.result
+    if not {*codes}.isdisjoint([*(finding.code for finding in result.findings), *result.shared]):
+        lenient = candidate.contract.model_copy(
+            update={"ignore": (*candidate.contract.ignore, *codes)}
+        )
+        own: dict[str, object] = {"shared": tuple(c for c in result.shared if c not in codes)}
+        own |= {"duplicate_of": None} if "dataset.duplicate" in codes else {}
+        candidate.result = judge(result.model_copy(update=own), lenient)
+        candidate.contract = lenient
+
+
+def _regated(
+    store: Store, question: Question, value: float, larger: list[Candidate], workers: int | None
+) -> _Change:
+    """Judges an attempt with what the threshold's gate finds at this value."""
+    under, codes = partial(question.under, value), question.codes
+    paths = {candidate.result.source.path for candidate in larger}
+    fresh = {result.id: result for result in recheck(store, paths, under, workers)}
+    contracts = cache(lambda digest: under(store.contract(digest)))
+
+    def change(candidate: Candidate) -> None:
+        if (found := fresh.get(candidate.parent or candidate.result.id)) is None:
+            return
+        result: Any = candidate.result
+        found = part_result(found, result.span_s, {}) if result.span_s else found
+        findings = [f for f in result.findings if f.code not in codes]
+        findings += [f for f in found.findings if f.code in codes]
+        candidate.contract = contracts(result.contract.digest)
+        candidate.result = judge(
+            result.model_copy(update={"findings": findings}), candidate.contract
+        )
+
+    return change
+
+
+def _ids(candidates: Iterable[Candidate]) -> list[str]:
+    return [candidate.result.id for candidate in candidates]
+
+
+def _remedy(question: Question) -> str:
+    if question.slice:
+        return "Give a slice that is part of what the recipe takes, or another --recipe."
+    return (
+        "Ask about a rule that removes some. A finding that only warns removes nothing, unless the "
+        "recipe has it under [exclude]."
+    )

@@ -1,0 +1,172 @@
+"""Trains and tries a policy for each arm and seed, and keeps what is finished.
+
+    WORK/RELEASE-SEED-HASH/model/            what the trainer left, with train.log beside it
+    WORK/RELEASE-SEED-HASH/trained           there once training has ended well
+    WORK/RELEASE-SEED-HASH/HASH/run.json     the result on one set of scenes
+    WORK/data/RELEASE-FORMAT/                exports for a train command
+
+The names follow from the data, the seed and the method, so nothing stale is ever reused.
+"""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import JsonValue
+
+import recoup
+from recoup.curate.release.ledger import ReleaseInfo
+from recoup.curate.release.training import open_release
+from recoup.evaluate.proof.arms import Releases
+from recoup.evaluate.proof.commands import CommandEvaluator, CommandLike, CommandTrainer
+from recoup.evaluate.proof.evidence import Arm, Run
+from recoup.model.errors import UsageError
+from recoup.model.settings import Settings, parse_settings
+from recoup.runtime.executor import Executor
+from recoup.runtime.files import PathLike, replacing
+from recoup.sim.tasks import Task
+from recoup.store.ledger import digest
+from recoup.store.store import Store
+
+if TYPE_CHECKING:
+    from recoup.learn.policy import PolicySettings
+
+Progress = Callable[[int, int], None]
+
+
+class Trainer(Protocol):
+    """`identity` says all that bears on the result, as plain data."""
+
+    identity: dict[str, JsonValue]
+
+    def train(self, release: ReleaseInfo, seed: int, model: Path) -> None:
+        """Fill the empty folder `model`."""
+
+
+class Evaluator(Protocol):
+    """Tries a model. `task` names the simulator's task, if it is known."""
+
+    identity: dict[str, JsonValue]
+
+    @property
+    def task(self) -> str | None: ...
+
+    def evaluate(self, model: Path, seed: int, scenes: Sequence[int], folder: Path) -> Run:
+        """One trial in each scene. `folder` is empty, and is for any files of its own."""
+
+
+@dataclass(frozen=True)
+class ProofMethod:
+    """How policies are trained and tried.
+
+    Training is a `train` command on exports in `format`, or else recoup's policy with `settings`.
+    Trials are an `evaluate` command, or else rollouts in `task`, which a `monitor` may watch.
+    """
+
+    task: str | Task | None = None
+    settings: "PolicySettings | Mapping[str, Any] | None" = None
+    monitor: PathLike | None = None
+    train: CommandLike | None = None
+    evaluate: CommandLike | None = None
+    format: str = "lerobot-v3"
+    work: PathLike = "recoup-proofs"
+    executor: Executor | None = None
+
+
+class Bench:
+    """A method that has been checked, and is ready to run on a store's releases."""
+
+    def __init__(self, method: ProofMethod, store: Store) -> None:
+        self._store, self._work = store, Path(method.work).expanduser().absolute()
+        self._evaluator = _evaluator(method)
+        self._trainer = _trainer(method, store, self._work / "data")
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        """The method, as a proof records it."""
+        return {"train": self._trainer.identity, "evaluate": self._evaluator.identity}
+
+    def arms(
+        self, releases: Releases, scenes: Sequence[int], progress: Progress | None = None
+    ) -> list[Arm]:
+        """Every arm's results. One seed goes through all arms first, so that faults show early."""
+        for name in {release.name for by_seed in releases.values() for release in by_seed.values()}:
+            self._refuse_if_seen(name, scenes)
+        jobs = sorted(((s, arm) for arm in releases for s in releases[arm]), key=lambda job: job[0])
+        runs: dict[str, list[Run]] = {arm: [] for arm in releases}
+        for done, (seed, arm) in enumerate(jobs):
+            if progress:
+                progress(done, len(jobs))
+            runs[arm].append(self._run(releases[arm][seed], seed, scenes))
+        sizes = {arm: next(iter(by_seed.values())).attempts for arm, by_seed in releases.items()}
+        return [Arm(name=arm, attempts=sizes[arm], runs=tuple(own)) for arm, own in runs.items()]
+
+    def model(self, release: ReleaseInfo, seed: int) -> Path:
+        """The folder of the model for this release and seed, which is trained if need be."""
+        folder = self._work / f"{release.name}-{seed}-{_key(self._trainer.identity)}"
+        if not (folder / "trained").exists():
+            self._trainer.train(release, seed, _emptied(_emptied(folder) / "model"))
+            (folder / "trained").touch()
+        return folder / "model"
+
+    def _run(self, release: ReleaseInfo, seed: int, scenes: Sequence[int]) -> Run:
+        model = self.model(release, seed)
+        kept = model.parent / _key(self._evaluator.identity, list(scenes)) / "run.json"
+        if not kept.exists():
+            run = self._evaluator.evaluate(model, seed, scenes, _emptied(kept.parent))
+            with replacing(kept) as file:
+                file.write(run.model_dump_json().encode())
+        origin = {"release": release.name, "sha256": release.sha256}
+        return Run.model_validate_json(kept.read_bytes()).model_copy(update=origin)
+
+    def _refuse_if_seen(self, release: str, scenes: Sequence[int]) -> None:
+        held_out, task = set(map(str, scenes)), self._evaluator.task
+        for member in open_release(release, self._store).members():
+            if str(scene := member.metadata.get("scene")) in held_out and task in (
+                None,
+                member.task,
+            ):
+                raise UsageError(
+                    f"The scene {scene} is not held out: {member.title} was recorded in it.",
+                    "Take other scenes with --scene-seed, or leave it out of the recipe.",
+                )
+
+
+def _trainer(method: ProofMethod, store: Store, exports: Path) -> Trainer:
+    if method.train is not None:
+        if method.settings:
+            raise UsageError("The settings are for recoup's own policy.", "Put yours in --train.")
+        return CommandTrainer(method.train, method.format, store, exports)
+    from recoup.evaluate.proof.simulated import PolicyTrainer
+    from recoup.learn.policy import PolicySettings
+
+    given = method.settings or {}
+    if isinstance(given, Settings):
+        return PolicyTrainer(given, store)
+    return PolicyTrainer(parse_settings(PolicySettings, given, "The settings", UsageError), store)
+
+
+def _evaluator(method: ProofMethod) -> Evaluator:
+    if method.task is not None and method.evaluate is None:
+        from recoup.evaluate.proof.simulated import Simulator
+
+        return Simulator(method.task, method.monitor, method.executor)
+    if method.evaluate is None or method.task or method.monitor:
+        raise UsageError(
+            "Policies are tried either in the simulator or by a command.",
+            "Give --task (with any --monitor) or --evaluate. For a real robot, see `prepare`.",
+        )
+    return CommandEvaluator(method.evaluate)
+
+
+def _key(*parts: Any) -> str:
+    return digest({"recoup": recoup.__version__, "parts": parts})[:10]
+
+
+def _emptied(folder: Path) -> Path:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder

@@ -1,0 +1,158 @@
+"""Users' own train and evaluate commands. They are lists of arguments, and no shell reads them."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from recoup.curate.release.export import export_format, export_release
+from recoup.curate.release.ledger import ReleaseInfo
+from recoup.evaluate.proof.evidence import Run
+from recoup.evaluate.proof.sheet import Results
+from recoup.model.errors import RecoupError, UsageError, suggest
+from recoup.sim.tasks import split_of
+from recoup.store.store import Store
+
+CommandLike = str | Sequence[str | os.PathLike[str]]
+"""Arguments, or one line that is split into them as a shell would split it."""
+
+_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{(\w+)\}")
+_SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1"}
+_SCRIPTS = {".py", ".sh", ".toml", ".yaml", ".yml"}
+_TAIL_BYTES, _TAIL_LINES = 4000, 20
+
+
+class CommandError(RecoupError):
+    """A user's command failed, or did not leave what it should."""
+
+
+class _Command:
+    """`role` is train or evaluate. It must use one of each group of placeholders in `needs`."""
+
+    def __init__(
+        self, role: str, given: CommandLike, needs: Sequence[Sequence[str]], may: Collection[str]
+    ) -> None:
+        self.role = role
+        self.arguments = _split(given) if isinstance(given, str) else list(map(os.fspath, given))
+        found = (match[2] for word in self.arguments for match in _PLACEHOLDER.finditer(word))
+        self.uses = set(filter(None, found))
+        known = {*may, *(name for group in needs for name in group)}
+        for name in sorted(self.uses - known):
+            raise UsageError(
+                f"The {role} command has the unknown placeholder {{{name}}}.",
+                f"{suggest(name, known)} For the text itself, write {{{{{name}}}}}.",
+            )
+        for group in needs:
+            if self.uses.isdisjoint(group):
+                wanted = " or ".join(f"{{{name}}}" for name in group)
+                raise UsageError(f"The {role} command does not use {wanted}.", "Pass it on.")
+        if not shutil.which(self.arguments[0]):
+            raise UsageError(
+                f"The {role} command's program '{self.arguments[0]}' cannot be found or run.",
+                "Give its path, or begin with its interpreter, such as python.",
+            )
+
+    def identity(self) -> dict[str, JsonValue]:
+        """The arguments, and a hash of each script or settings file that they name."""
+        named = (word.rpartition("=")[2] for word in self.arguments)
+        files = [name for name in named if Path(name).suffix in _SCRIPTS and os.path.isfile(name)]  # noqa: PTH113
+        hashes = {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in files}
+        return {"command": list(self.arguments), "files": dict(hashes)}
+
+    def run(self, values: Mapping[str, object], log: Path, env: Mapping[str, str]) -> None:
+        """Run it with the placeholders filled in, and its output in `log`."""
+        arguments = [
+            _PLACEHOLDER.sub(lambda match: match[1] or str(values[match[2]]), word)
+            for word in self.arguments
+        ]
+        with log.open("wb") as out:
+            out.write(f"$ {shlex.join(arguments)}\n".encode(errors="replace"))
+            out.flush()
+            status = subprocess.call(
+                arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=os.environ | env
+            )
+        if status:
+            how = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
+            raise self.failure(how, log)
+
+    def failure(self, how: str, log: Path) -> CommandError:
+        """An error with the end of the command's output."""
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+            tail = file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]
+        return CommandError(
+            f"The {self.role} command {how}. Its output ends:\n" + "\n".join(tail) + "\n",
+            f"All of it is in {log}. Finished runs are kept, so put it right and run again.",
+        )
+
+
+class CommandTrainer:
+    """Trains with a command, on an export in `format` that is kept under `exports`."""
+
+    def __init__(self, command: CommandLike, format: str, store: Store, exports: Path) -> None:
+        self._command = _Command("train", command, [["data", "release"], ["model"], ["seed"]], ())
+        self._format, self._store, self._exports = export_format(format), store, exports
+        self.identity = self._command.identity() | {"format": self._format}
+
+    def train(self, release: ReleaseInfo, seed: int, model: Path) -> None:
+        """See `Trainer.train`."""
+        data, log = self._exports / f"{release.name}-{self._format}", model.with_name("train.log")
+        if "data" in self._command.uses and not data.exists():
+            export_release(release.name, data, format=self._format, store=self._store)
+        values = {"data": data, "release": release.name, "model": model, "seed": seed}
+        env = {"RECOUP_STORE": str(self._store.path), **self._store.environment}
+        self._command.run(values, log, env)
+        if not (model.is_dir() and any(model.iterdir())):
+            raise self._command.failure(f"left nothing in the folder {model}", log)
+
+
+class CommandEvaluator:
+    """Evaluates with a command, which writes a row for each scene."""
+
+    task = None
+
+    def __init__(self, command: CommandLike) -> None:
+        needs = [["model"], ["scenes", "first_scene"], ["results"]]
+        self._command = _Command("evaluate", command, needs, ("episodes", "seed", "split"))
+        self.identity = self._command.identity()
+
+    def evaluate(self, model: Path, seed: int, scenes: Sequence[int], folder: Path) -> Run:
+        """See `Evaluator.evaluate`."""
+        listed, out, log = (folder / name for name in ("scenes.txt", "results.csv", "evaluate.log"))
+        listed.write_text("".join(f"{scene}\n" for scene in scenes))
+        values = {"model": model, "scenes": listed, "results": out, "seed": seed}
+        values |= {"first_scene": scenes[0], "episodes": len(scenes), "split": split_of(scenes[0])}
+        self._command.run(values, log, {})
+        if not out.is_file():
+            raise self._command.failure(f"did not write {out}", log)
+        results, asked = Results(out), list(map(str, scenes))
+        rows = results.sheet.rows
+        tried = [results.key(row, "scene") for row in rows] if "scene" in results.columns else asked
+        if len(rows) != len(asked) or set(tried) != set(asked):
+            how = (
+                f"wrote {len(rows):,} rows, and not one for each of the {len(asked):,} scenes asked"
+            )
+            raise self._command.failure(f"{how} for", log)
+        seen = [(scene, results.seen(row)) for scene, row in zip(tried, rows, strict=True)]
+        if not (trials := [(scene, trial) for scene, trial in seen if trial]):
+            raise self._command.failure(f"wrote no success or failure in {out}", log)
+        return Run.of(seed, trials)
+
+
+def _split(line: str) -> list[str]:
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    except ValueError as problem:
+        raise UsageError(f"Cannot split '{line}': {problem}.", "Balance its quotes.") from None
+    if signs := _SHELL_WORDS.intersection(words):
+        raise UsageError(
+            f"No shell runs the command, so '{min(signs)}' would be an argument.",
+            "Put the steps in a script, and give that.",
+        )
+    return words

@@ -1,0 +1,123 @@
+"""From the arms' trials to keep, drop or undecided.
+
+Every question is whether some data should go. A gate or a threshold is kept, and a slice dropped,
+only if the smaller data clearly beats both the larger and a random subset of its own size.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from recoup.evaluate.comparison import Difference, difference
+from recoup.evaluate.proof.evidence import RANDOM, WITH, WITHOUT, Answer, Arm, Comparison, Proof
+from recoup.evaluate.proof.question import Measure, Question
+
+ERROR_RATE = 0.05
+"""Of the intervals. Several candidates share it."""
+
+_BETTER_IF_RARE = (Measure.INTERVENTION, Measure.COLLISION)
+_GUARDED = (Measure.SUCCESS, *_BETTER_IF_RARE)
+
+
+class _Finding(NamedTuple):
+    """Whether to remove what one candidate removes, or None if that is open."""
+
+    remove: bool | None
+    gain: float
+    reason: str
+
+
+def weigh(
+    question: Question, arms: Sequence[Arm], *, seed_spread: float | None = None, **known: Any
+) -> Proof:
+    """The proof that these arms make. `seed_spread` is in points, and `known` its other fields."""
+    named = {arm.name: arm for arm in arms}
+    tried = [suffix for suffix in question.candidates if WITH + suffix in named]
+    confidence = 1 - ERROR_RATE / len(tried)
+    comparisons: list[Comparison] = []
+    found = {}
+    for suffix in tried:
+        own = _compare(question, named, suffix, confidence, (seed_spread or 0) / 100)
+        sides = {name for comparison in own for name in (comparison.arm, comparison.against)}
+        lone = seed_spread is None and any(len(named[name].runs) < 2 for name in sides)
+        found[suffix] = _judge(question, own, lone=lone)
+        comparisons += own
+    rank = {True: 2, None: 1, False: 0}
+    best = max(tried, key=lambda suffix: (rank[found[suffix].remove], found[suffix].gain))
+    remove, _, reason = found[best]
+    if remove is None:
+        answer, opening = Answer.UNDECIDED, "Undecided on"
+    else:
+        answer = Answer.KEEP if remove != bool(question.slice) else Answer.DROP
+        opening = answer.capitalize()
+    at = f" at{best}" if remove or not tried[1:] else f", at best{best}"
+    return Proof(
+        question=question,
+        answer=answer,
+        chosen=question.candidates[best] if remove else None,
+        headline=f"{opening} {question}{at if best else ''}.",
+        reason=reason,
+        confidence=confidence,
+        seed_spread=seed_spread,
+        arms=tuple(arms),
+        comparisons=tuple(comparisons),
+        **known,
+    )
+
+
+def in_points(found: Difference) -> str:
+    """`+12.0 (+3.5 to +20.5)`."""
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(round(100 * end, 1) + 0.0 for end in found))
+
+
+def _compare(
+    question: Question, arms: Mapping[str, Arm], suffix: str, confidence: float, spread: float
+) -> list[Comparison]:
+    smaller = WITHOUT if question.slice else WITH + suffix
+    comparisons = []
+    for measure in Measure:
+        for arm, against in ((WITH + suffix, WITHOUT), (smaller, RANDOM + suffix)):
+            found = against in arms and difference(
+                arms[arm].trials(measure),
+                arms[against].trials(measure),
+                confidence=confidence,
+                seed_spread=spread,
+                redrawn=against != WITHOUT,
+            )
+            if found:
+                comparisons += [
+                    Comparison(arm=arm, against=against, measure=measure, difference=found)
+                ]
+    return comparisons
+
+
+def _judge(question: Question, comparisons: Sequence[Comparison], *, lone: bool) -> _Finding:
+    def benefit(comparison: Comparison) -> Difference:
+        """What the smaller data gains."""
+        larger_first = bool(question.slice) and comparison.against == WITHOUT
+        turned = larger_first != (comparison.measure in _BETTER_IF_RARE)
+        return -comparison.difference if turned else comparison.difference
+
+    direct = {c.measure: c for c in comparisons if c.against == WITHOUT}
+    control = {c.measure: c for c in comparisons if c.against != WITHOUT}.get(question.by)
+    if question.by not in direct:
+        return _Finding(None, 0, f"No {question.by} rate was measured in both arms.")
+    gain, margin = benefit(direct[question.by]), question.margin / 100
+    said = f"With it, {question.by} changes by {in_points(direct[question.by].difference)} points."
+    harmed = [m for m in _GUARDED if m in direct and benefit(direct[m]).high < 0]
+    remove = None
+    if lone:
+        why = "One policy in an arm cannot show the luck of training: add seeds, or --seed-spread."
+    elif gain.high < margin:
+        short = f"Removing that data gains less than the margin of {question.margin:g} points."
+        remove, why = False, "Removing that data does harm." if gain.high < 0 else short
+    elif gain.low <= margin:
+        why = "More seeds or scenes would narrow that."
+    elif control is None:
+        why = "Without a random subset, that may be luck in what was removed."
+    elif benefit(control).low <= 0:
+        why = "A random subset of equal size might have done as well."
+    elif harmed:
+        why = f"But removing that data makes the {harmed[0]} rate clearly worse."
+    else:
+        remove, why = True, "Removing that data also beats removing as much at random."
+    return _Finding(remove, gain.estimate, f"{said} {why}")

@@ -1,0 +1,219 @@
+"""A proof's evidence, and its place in the ledger."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from recoup.checking.result import ContractStamp
+from recoup.curate.release.ledger import StoreLike, opened
+from recoup.evaluate.comparison import Difference, Trials, pooled
+from recoup.evaluate.proof.question import Measure, Question
+from recoup.model.contract import Contract
+from recoup.model.errors import UsageError, suggest
+from recoup.model.statistics import Rate
+from recoup.store.ledger import Event
+from recoup.store.store import Store
+
+RAN = "proof.ran"
+WITH, WITHOUT, RANDOM = "with", "without", "random"
+
+Seen = Mapping[Measure, bool | None]
+"""One trial. A measure that was not observed is absent, and one that does not apply is None."""
+
+_MARKS = {True: "1", False: "0", None: "-"}
+
+
+class Answer(StrEnum):
+    """What to do with the slice, the gate or the threshold."""
+
+    KEEP = "keep"
+    DROP = "drop"
+    UNDECIDED = "undecided"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Run(_Part):
+    """One trained policy, the release it learnt from, and a mark for each scene under each measure.
+
+    A mark is `1`, `0`, or `-` where the measure does not apply.
+    """
+
+    seed: str
+    release: str | None = None
+    sha256: str | None = None
+    scenes: tuple[str, ...]
+    marks: dict[Measure, str]
+
+    @classmethod
+    def of(cls, seed: object, trials: Sequence[tuple[object, Seen]]) -> Self:
+        """From each scene and what was seen in it."""
+        observed = [m for m in Measure if any(m in seen for _, seen in trials)]
+        marks = {m: "".join(_MARKS[seen.get(m)] for _, seen in trials) for m in observed}
+        return cls(seed=str(seed), scenes=tuple(str(scene) for scene, _ in trials), marks=marks)
+
+    def trials(self, measure: Measure) -> Trials:
+        """Those in which the measure applies."""
+        marked = zip(self.scenes, self.marks.get(measure, ""), strict=False)
+        return [(scene, mark == "1") for scene, mark in marked if mark != "-"]
+
+
+class Arm(_Part):
+    """Policies that learnt from the same kind of data, which has so many `attempts`."""
+
+    name: str
+    attempts: int | None = None
+    runs: tuple[Run, ...]
+
+    def trials(self, measure: Measure) -> list[Trials]:
+        """Each policy's trials."""
+        return [run.trials(measure) for run in self.runs]
+
+    def rate(self, measure: Measure) -> Rate | None:
+        """The rate over all policies, or None if it was not measured."""
+        measured = any(measure in run.marks for run in self.runs)
+        return pooled(self.trials(measure)) if measured else None
+
+
+class Comparison(_Part):
+    """The rate of `arm` less that of `against`."""
+
+    arm: str
+    against: str
+    measure: Measure
+    difference: Difference
+
+
+class Proof(_Part):
+    """An answer with all of its evidence. `chosen` is the threshold's value that won.
+
+    A `confirmation` repeats a `choice` on final test scenes; it `confirms` that event's answer, and
+    `upheld` says whether it came out the same. `method` says how policies were trained and tried.
+    """
+
+    name: str
+    stage: Literal["choice", "confirmation"] = "choice"
+    question: Question
+    answer: Answer
+    chosen: float | None = None
+    headline: str
+    reason: str
+    confidence: float
+    seed_spread: float | None = None
+    contracts: tuple[ContractStamp, ...] = ()
+    method: dict[str, JsonValue]
+    arms: tuple[Arm, ...]
+    comparisons: tuple[Comparison, ...]
+    notes: tuple[str, ...] = ()
+    confirms: str | None = None
+    upheld: bool | None = None
+    id: str = ""
+    time: str = ""
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        """From the event that recorded it."""
+        own = {"name": event.subject, "id": event.id, "time": str(event.time)}
+        return cls.model_validate(event.readable() | own)
+
+    def arm(self, name: str) -> Arm:
+        """The arm of this name."""
+        return {arm.name: arm for arm in self.arms}[name]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data. A rate that was not measured is null."""
+        data = self.model_dump(mode="json") | {"question": self.question.as_json()}
+        for arm, own in zip(self.arms, data["arms"], strict=True):
+            own["rates"] = {m.value: (rate := arm.rate(m)) and rate.as_json() for m in Measure}
+        return data
+
+
+def happenings(
+    *,
+    success: bool,
+    recovered: bool | None = None,
+    intervention: bool | None = None,
+    collision: bool | None = None,
+) -> Seen:
+    """A trial, from what was observed of it. Recovery applies if it failed or recovered."""
+    given = {Measure.INTERVENTION: intervention, Measure.COLLISION: collision}
+    seen: dict[Measure, bool | None] = {m: it for m, it in given.items() if it is not None}
+    if recovered is not None:
+        seen[Measure.RECOVERY] = recovered if recovered or not success else None
+    return {Measure.SUCCESS: success} | seen
+
+
+def stamps(contracts: Iterable[Contract]) -> tuple[ContractStamp, ...]:
+    """The name, version and hash of each distinct contract."""
+    distinct = {contract.digest(): contract for contract in contracts}
+    return tuple(
+        ContractStamp(name=contract.name, version=contract.version, digest=digest)
+        for digest, contract in sorted(distinct.items())
+    )
+
+
+def record(store: Store, proof: Proof) -> Proof:
+    """Append a proof, unless it only repeats the last of its name and stage."""
+    with store.transaction() as transaction:
+        earlier = [Proof.of(event) for event in transaction.events(RAN)]
+        alike = [p for p in earlier if p.stage == proof.stage]
+        for last in [p for p in alike if p.name == proof.name][-1:]:
+            if _substance(last) == _substance(proof):
+                return last
+        proof = proof.model_copy(update={"notes": (*proof.notes, *_earlier_looks(proof, alike))})
+        return Proof.of(transaction.append(RAN, proof.name, _payload(proof)))
+
+
+def list_proofs(store: StoreLike = None) -> list[Proof]:
+    """The store's proofs and confirmations, oldest first."""
+    with opened(store) as held:
+        return [Proof.of(event) for event in held.events(RAN)]
+
+
+def latest_proof(name: str, store: StoreLike = None) -> tuple[Proof, Proof | None]:
+    """The latest choice of this name, and its confirmation if it has one."""
+    proofs = list_proofs(store)
+    choices = {proof.name: proof for proof in proofs if proof.stage == "choice"}
+    if name not in choices:
+        remedy = suggest(name, choices) if choices else "Run `recoup prove` first."
+        raise UsageError(f"There is no proof '{name}'.", remedy)
+    return choices[name], next((p for p in proofs if p.confirms == choices[name].id), None)
+
+
+def _substance(proof: Proof) -> object:
+    return proof.question, proof.arms, proof.seed_spread, proof.contracts, proof.confirms
+
+
+def _earlier_looks(proof: Proof, alike: Sequence[Proof]) -> Iterable[str]:
+    if proof.stage == "choice":
+        if looks := sum(str(p.question) == str(proof.question) for p in alike):
+            yield f"This is look {looks + 1} at the question. Each risks a false answer."
+        return
+    scenes = set(proof.arms[0].runs[0].scenes)
+    same = (p for p in alike if p.method.get("evaluate") == proof.method.get("evaluate"))
+    if looks := sum(not scenes.isdisjoint(p.arms[0].runs[0].scenes) for p in same):
+        yield f"This is use {looks + 1} of these test scenes, and each makes them less of a test."
+
+
+def _payload(proof: Proof) -> dict[str, Any]:
+    """The proof, with the `summary`, `passed` and `rows` that the web app shows."""
+    rows = [
+        {
+            "name": f"{c.measure}: {c.arm} against {c.against}",
+            "candidate": pooled(proof.arm(c.arm).trials(c.measure)).as_json(),
+            "baseline": pooled(proof.arm(c.against).trials(c.measure)).as_json(),
+            "difference": list(c.difference),
+        }
+        for c in proof.comparisons
+    ]
+    kept = None if proof.answer is Answer.UNDECIDED else proof.answer is Answer.KEEP
+    return proof.model_dump(mode="json", exclude={"name", "id", "time"}) | {
+        "question": proof.question.as_json(),
+        "summary": f"{proof.headline} {proof.reason}",
+        "passed": kept if proof.stage == "choice" else proof.upheld,
+        "rows": rows,
+    }

@@ -1,0 +1,290 @@
+"""Proofs from trials that people run: a sheet to fill in, and the answer from a filled one."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from recoup.checking.contracts import load_contract
+from recoup.curate.recipe.loading import RecipeLike
+from recoup.curate.release.candidate import draw
+from recoup.curate.release.ledger import (
+    StoreLike,
+    check_name,
+    find_release,
+    holdouts,
+    opened,
+    read_manifest,
+)
+from recoup.evaluate.proof.arms import Arms, freeze_arms, training_seeds
+from recoup.evaluate.proof.confirmation import confirmation, final_arms, to_confirm
+from recoup.evaluate.proof.decision import weigh
+from recoup.evaluate.proof.evidence import (
+    RAN,
+    RANDOM,
+    WITH,
+    WITHOUT,
+    Arm,
+    Proof,
+    Run,
+    Seen,
+    record,
+    stamps,
+)
+from recoup.evaluate.proof.question import Question, QuestionLike, load_question
+from recoup.evaluate.proof.sheet import Results
+from recoup.formats.sheets.cells import quoted, word_key
+from recoup.formats.sheets.sheet import Row
+from recoup.formats.sheets.write import write_table
+from recoup.model.contract import Contract
+from recoup.model.errors import SourceError, UsageError
+from recoup.model.limits import within_limit
+from recoup.runtime.files import PathLike, check_writable
+from recoup.store.history import Kind
+from recoup.store.store import Store
+
+MAX_TRIALS = 200_000
+
+_SAMPLE_OF_SCENES = 10
+"""Fewer scenes than this are taken as the very conditions of interest, and not as a sample."""
+
+_TO_FILL = ("outcome", "recovered", "intervention", "collision")
+_FINAL = {"test", "final", "final_test", "holdout"}
+
+
+class _Trial(NamedTuple):
+    arm: str
+    seed: str
+    scene: str
+    release: str
+    seen: Seen
+
+
+def prepare_trials(
+    question: QuestionLike,
+    sheet: PathLike,
+    *,
+    recipe: RecipeLike = "imitation",
+    seeds: int | Iterable[int] = 3,
+    scenes: int = 20,
+    store: StoreLike = None,
+    workers: int | None = None,
+) -> Arms:
+    """Freeze each arm's releases, and write a sheet with a row for each policy in each scene.
+
+    Within a scene the order is shuffled, so that a rig that drifts favours no arm.
+    """
+    question, seeds = load_question(question), training_seeds(seeds, least=1)
+    file = Path(sheet).expanduser()
+    if file.exists() or file.suffix.lower() not in (".csv", ".tsv"):
+        raise UsageError(f"Cannot write the sheet {file}.", "Give a new name that ends in .csv.")
+    check_writable(file, "sheet", suffixes=(".csv",))
+    if scenes < 1:
+        raise UsageError(f"Cannot try {scenes} scenes.", "Ask for 1 or more.")
+    most = scenes * len(seeds) * (1 + 2 * len(question.candidates))
+    within_limit(most, MAX_TRIALS, "trials", "Ask for fewer scenes.")
+    with opened(store) as held:
+        frozen = freeze_arms(held, question, recipe, seeds, workers=workers)
+    rows = [
+        {"scene": scene, "arm": arm, "seed": seed, "release": release.name}
+        for scene in range(1, scenes + 1)
+        for arm, by_seed in frozen.releases.items()
+        for seed, release in by_seed.items()
+    ]
+    rows.sort(key=lambda row: (row["scene"], draw(*row.values())))
+    write_table(pa.Table.from_pylist([row | dict.fromkeys(_TO_FILL, "") for row in rows]), file)
+    return frozen
+
+
+def prove_from_trials(
+    sheet: PathLike,
+    question: QuestionLike | None = None,
+    *,
+    confirms: str | None = None,
+    name: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    words: Mapping[str, str] | None = None,
+    worksheet: str | None = None,
+    seed_spread: float | None = None,
+    contract: Contract | PathLike | None = None,
+    store: StoreLike = None,
+) -> Proof:
+    """Answer a question from a sheet with a row for each trial, and record the answer.
+
+    With `confirms` instead, they are the final test of that proof. `seed_spread` is the standard
+    deviation between training seeds to assume, in points, where the sheet cannot show it.
+    """
+    if (question is None) == (confirms is None):
+        raise UsageError(
+            "Trials either answer a question or confirm a proof.",
+            "Give one of --slice, --gate, --threshold and --confirms.",
+        )
+    if seed_spread is not None and not 0 < seed_spread <= 50:
+        raise UsageError(f"The spread cannot be {seed_spread}.", "Give points, such as 5.")
+    results = Results(sheet, columns, words, worksheet)
+    results.require("arm")
+    within_limit(len(results.sheet.rows), MAX_TRIALS, "trials", "Split the sheet by question.")
+    contracts = [] if contract is None else [load_contract(contract)]
+    with ExitStack() as stack:
+        if not isinstance(store, Store):
+            store = stack.enter_context(Store.open(store, create=confirms is None))
+        choice, done = to_confirm(store, confirms) if confirms else (None, None)
+        if done:
+            raise UsageError(
+                f"The proof '{confirms}' has had its one confirmation.",
+                f"`recoup prove show {confirms}` gives it.",
+            )
+        asked = choice.question if choice else load_question(question or {})
+        name = check_name(confirms or name or asked.slug, "proof")
+        _check_stage(results, store, contracts, final=bool(choice))
+        trials, notes = _read(results, asked, final_arms(choice) if choice else None)
+        _check_scenes(store, name, trials, final=bool(choice))
+        arms = _arms(_paired(trials, notes), store, contracts)
+        file = Path(sheet).expanduser()
+        method = {"sheet": file.name, "sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
+        known: dict[str, Any] = {"method": method, "notes": notes}
+        known |= {"contracts": stamps(contracts)} if contracts else {}
+        known |= {"seed_spread": seed_spread} if seed_spread else {}
+        if choice is None:
+            return record(store, weigh(asked, arms, name=name, **known))
+        if all(arm in choice.arms for arm in arms):
+            raise UsageError("These are the trials that made the choice.", "Run new ones.")
+        return record(store, confirmation(choice, arms, **known))
+
+
+def _check_stage(
+    results: Results, store: Store, contracts: Sequence[Contract], *, final: bool
+) -> None:
+    """Refuse final test scenes in a choice, and any others in a confirmation."""
+    groups: list[Mapping[str, Sequence[str]]] = [holdout.groups for holdout in holdouts(store)]
+    groups += [event.payload.get("holdout") or {} for event in store.events(Kind.CONTRACT)]
+    groups += [contract.holdout for contract in contracts]
+    held = [
+        (column, {value.strip().casefold() for value in values})
+        for group in groups
+        for key, values in group.items()
+        if (column := results.columns.get(key) or results.sheet.find(key))
+    ]
+    for row in results.sheet.rows:
+        split = word_key(results.word(row, "split"))
+        place = f"{results.sheet.where}, line {row.line}"
+        if final and split and split not in _FINAL:
+            raise SourceError(f"{place}: the split is not test.", "Confirm on test scenes alone.")
+        if not final and (split in _FINAL or any(row[c].casefold() in kept for c, kept in held)):
+            raise SourceError(
+                f"{place} is in the final test or a holdout, which is never used for choosing.",
+                "Move such trials to another sheet, and give that later with --confirms.",
+            )
+
+
+def _check_scenes(store: Store, name: str, trials: Sequence[_Trial], *, final: bool) -> None:
+    """Refuse a scene that the proof's other stage has had."""
+    earlier = (Proof.of(event) for event in store.events(RAN, name))
+    others = [proof for proof in earlier if (proof.stage == "choice") == final]
+    used = {scene for p in others for arm in p.arms for run in arm.runs for scene in run.scenes}
+    if shared := sorted(used & {trial.scene for trial in trials}):
+        raise UsageError(
+            f"The scene {quoted(shared[0])} would serve both to choose and to confirm '{name}'.",
+            "Use other scenes, under names of their own.",
+        )
+
+
+def _read(
+    results: Results, question: Question, wanted: set[str] | None
+) -> tuple[list[_Trial], list[str]]:
+    names = {_spelt(WITHOUT): WITHOUT}
+    for arm in (WITH, RANDOM):
+        names |= {_spelt(arm + suffix): arm + suffix for suffix in question.candidates}
+        if len(own := [n for n in wanted or names.values() if n.split()[0] == arm]) == 1:
+            names[arm] = own[0]
+    trials, void = [], []
+    for row in results.sheet.rows:
+        if not (arm := _arm(results, row, names)) or (wanted and arm not in wanted):
+            continue
+        if (seen := results.seen(row)) is None:
+            void.append(row.line)
+            continue
+        for field in sorted({"seed", "scene"} & results.filled):
+            if not results.text(row, field):
+                raise results.fault(row, field, "It is empty.", "Fill it in on every row.")
+        seed, scene = results.key(row, "seed"), results.key(row, "scene")
+        trials.append(_Trial(arm, seed, scene, results.text(row, "release"), seen))
+    present = {trial.arm.split()[0] for trial in trials}
+    for arm in sorted({WITH, WITHOUT} - present):
+        raise SourceError(
+            f"{results.sheet.where} has no finished trial of the arm '{arm}'.",
+            "Fill in the outcomes of both with and without.",
+        )
+    why = "for no outcome, an abort or a rig defect"
+    return trials, [f"Rows left out {why}: {len(void):,}, from line {void[0]}."] if void else []
+
+
+def _arm(results: Results, row: Row, names: Mapping[str, str]) -> str | None:
+    """A row's arm, or None for a row to pass over."""
+    said, meant = results.text(row, "arm"), results.word(row, "arm")
+    if _spelt(meant) in names:
+        return names[_spelt(meant)]
+    if meant or (results.text(row, "outcome") and not said):
+        remedy = (
+            f"Say which it is with --word '{said}=with', or pass it over with --word '{said}='."
+        )
+        arms = ", ".join(dict.fromkeys(names.values()))
+        raise results.fault(row, "arm", f"{quoted(said)} is none of {arms}.", remedy * bool(said))
+    return None
+
+
+def _spelt(arm: str) -> str:
+    """One spelling of `With 0,50` and `with 0.5`."""
+    found = re.fullmatch(r"(\D+?)[ _=:]*(-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)", arm)
+    return f"{word_key(found[1])} {float(found[2].replace(',', '.'))}" if found else word_key(arm)
+
+
+def _paired(trials: list[_Trial], notes: list[str]) -> list[_Trial]:
+    """The trials, with scenes that are fit to be compared by. `notes` says what that took."""
+    scenes: dict[str, set[str]] = defaultdict(set)
+    for trial in trials:
+        scenes[trial.scene].add(trial.arm)
+    arms = {trial.arm for trial in trials}
+    shared = [trial for trial in trials if trial.scene and scenes[trial.scene] == arms]
+    if 2 * len(shared) < len(trials):
+        notes.append("The trials are not paired by scene: the arms may have met different ones.")
+        return [t._replace(scene=t.scene or f"#{n}") for n, t in enumerate(trials)]
+    if unpaired := len(trials) - len(shared):
+        notes.append(f"Trials left out as some arm lacks their scene: {unpaired:,}.")
+    if (count := len({trial.scene for trial in shared})) >= _SAMPLE_OF_SCENES:
+        return shared
+    notes.append(f"With so few scenes ({count}), the intervals hold for those scenes alone.")
+    return list(_by_repeat(shared))
+
+
+def _by_repeat(trials: Iterable[_Trial]) -> Iterator[_Trial]:
+    repeats: Counter[tuple[str, ...]] = Counter()
+    for trial in trials:
+        repeats[trial[:3]] += 1
+        yield trial._replace(scene=f"{trial.scene}#{repeats[trial[:3]]}")
+
+
+def _arms(trials: Iterable[_Trial], store: Store, contracts: list[Contract]) -> list[Arm]:
+    """The arms. The contracts of any releases that they name are added to `contracts`."""
+    policies: dict[str, dict[tuple[str, str], list[_Trial]]] = defaultdict(dict)
+    for trial in sorted(trials, key=lambda trial: trial[:3]):
+        policies[trial.arm].setdefault((trial.seed, trial.release), []).append(trial)
+    arms = []
+    for arm in sorted(policies, key=lambda arm: (arm != WITHOUT, arm.split()[1:], RANDOM in arm)):
+        runs, attempts = [], None
+        for (seed, release), own in policies[arm].items():
+            run = Run.of(seed, [(trial.scene, trial.seen) for trial in own])
+            if release:
+                info = find_release(store, release)
+                used = read_manifest(store, info).contracts
+                contracts += [Contract.model_validate(one.settings) for one in used]
+                run = run.model_copy(update={"release": release, "sha256": info.sha256})
+                attempts = info.attempts
+            runs.append(run)
+        arms.append(Arm(name=arm, attempts=attempts, runs=tuple(runs)))
+    return arms
