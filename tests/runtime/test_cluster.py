@@ -87,6 +87,10 @@ class TestOnTwoNodes:
             next(results)
         assert type(raised.value) is ContractError
 
+    def test_the_cluster_is_not_told_the_command_line(self):
+        assert list(RayExecutor().map(abs, [-1])) == [1]
+        assert {job["Entrypoint"] for job in ray._private.state.jobs()} == {"recoup"}
+
     def test_a_job_that_always_kills_its_worker_does_not_stop_the_others(self, monkeypatch):
         monkeypatch.setattr("recoup.runtime.cluster._RETRIES", 0)
         results = RayExecutor(workers=1).map(

@@ -181,7 +181,7 @@ def test_errors_give_the_cause_and_never_a_key(s3, uploaded, tmp_path, monkeypat
             "init", "--files", f"s3://lab/x?key={SECRET}", "--store", tmp_path / "s"
         ),
         "is not valid": recoup("check", "s3://lab/../x"),
-        "cannot write to a bucket": recoup("clean", uploaded, s3.place()),
+        "s3:// cannot be used here": recoup("clean", uploaded, s3.place()),
         "recoup init": recoup("ls", "--store", f"s3://{KEY}:{SECRET}@lab/x"),
     }
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"{SECRET}!")

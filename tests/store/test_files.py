@@ -101,3 +101,21 @@ def test_any_folder_name_will_do(original, tmp_path, name):
     assert recoup("ingest", source, "--json", *where).json["stored"]["added"] == []
     for command in (["ls"], ["ls", "--json"], ["show", 1], ["verify"], ["regate"]):
         assert recoup(*command, *where).status == 0
+
+
+@pytest.mark.parametrize("url", ["gs://lab/x.csv", "https://example.org/x.csv"])
+def test_an_unknown_kind_of_address_never_becomes_a_folder(store, url, tmp_path, monkeypatch):
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    for command in (
+        ("ingest", url),
+        ("ingest", tmp_path, "--report", url),
+        ("ingest", tmp_path, "--contract", url),
+        ("export", "episodes", url),
+        ("label", "--from", url),
+        ("extract", url),
+        ("pack", url),
+        ("merge", url),
+    ):
+        assert "cannot be used here" in recoup(*command, "--store", store.path).err, command
+    assert list(empty.iterdir()) == []

@@ -4,13 +4,15 @@ import atexit
 import gc
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, NoReturn
 
 import typer
 
-from recoup.model.errors import RecoupError
+from recoup.model.errors import RecoupError, UsageError
 
 # Each module has `register(app)`, and imports the library inside its commands so that help is fast.
 _COMMAND_MODULES = (
@@ -32,6 +34,7 @@ _COMMAND_MODULES = (
     "prove",
     "serve",
 )
+_WITH_PASSWORD = re.compile(r"(--[\w-]+=)?(?!s3:)[\w+]+://([^/]*:.*@|.*[?&]password=)", re.I)
 
 
 def _print_version(asked: bool) -> None:
@@ -85,6 +88,16 @@ def _narrowed(app: typer.Typer, name: str) -> typer.Typer:
     return app
 
 
+def _refuse_stray_password(words: Sequence[str]) -> None:
+    """Anywhere but after --store, it would be quoted in an error or become a file's name."""
+    for before, word in pairwise(["", *words]):
+        if "--store" not in (before, word.partition("=")[0]) and _WITH_PASSWORD.match(word):
+            raise UsageError(
+                "An argument is a URL with a password in it.",
+                "A store's URL goes after --store, or in RECOUP_STORE.",
+            )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
     # At Python's 700, the cycle collector spends a tenth of a large job rescanning its results.
@@ -94,8 +107,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
     try:
-        asked = next(iter(sys.argv[1:] if arguments is None else arguments), "")
-        _narrowed(build_app(), asked)(args=arguments, prog_name="recoup")
+        words = sys.argv[1:] if arguments is None else arguments
+        _refuse_stray_password(words)
+        _narrowed(build_app(), next(iter(words), ""))(args=arguments, prog_name="recoup")
     except SystemExit as ending:
         if not ending.code:
             # This cycle leaves the command's results to the system, which frees them at once.

@@ -175,6 +175,7 @@ def simulate(
     """Run a whole campaign in the simulator, from preflight to a release."""
     from recoup.report.campaign import print_status
     from recoup.report.campaign_plan import print_story
+    from recoup.store.address import without_password
     from recoup.workflows.campaign import simulate_campaign
 
     with options.progress_bar("Collecting") as progress:
@@ -184,7 +185,8 @@ def simulate(
     else:
         print_story(run.story)
         print_status(run.status)
-        typer.echo(f"\nIt is all in the store {store}: try `recoup ls --store {store}`.")
+        shown = without_password(store)
+        typer.echo(f"\nIt is all in the store {shown}: try `recoup ls --store {shown}`.")
     raise typer.Exit(0 if run.release else 1)
 
 

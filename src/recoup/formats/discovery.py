@@ -18,7 +18,7 @@ from recoup.model.finding import Finding
 from recoup.model.limits import MAX_EPISODES, within_limit
 from recoup.model.vocabulary import Severity
 from recoup.runtime import mirror, s3
-from recoup.runtime.files import PathLike
+from recoup.runtime.files import PathLike, refuse_url
 
 ENTRY_POINT_GROUP = "recoup.readers"
 
@@ -185,6 +185,7 @@ def locate(path: PathLike) -> Path:
     if hub.is_dataset_id(text):
         return hub.fetch(text)
     remedy = "Give a dataset's folder or file, or a Hugging Face id such as lerobot/pusht."
+    refuse_url(text, f"{remedy} Buckets must be s3://.")
     if os.path.isdir(local.parent):  # noqa: PTH112
         nearest = suggest(local.name, os.listdir(local.parent))  # noqa: PTH208
         remedy = nearest if nearest.startswith("Did") else remedy

@@ -12,6 +12,7 @@ from recoup.curate.release.candidate import Problem
 from recoup.curate.release.card import reasons
 from recoup.curate.release.manifest import Manifest, Named
 from recoup.report.text import console, counted, name_ranges, print_rows, printable
+from recoup.store.address import without_password
 
 if TYPE_CHECKING:
     from recoup.curate.release.build import Built
@@ -94,7 +95,7 @@ def print_built(built: "Built", store: str | None) -> None:
         said = f"Frozen as {info.name} (manifest {info.sha256[:12]})."
     screen.print(Text(f"\n{said}", "green"))
     command = ["recoup", "release", "export", info.name, f"{info.name}-lerobot"]
-    command += ["--format", "lerobot-v3", *(["--store", store] if store else [])]
+    command += ["--format", "lerobot-v3", *(["--store", without_password(store)] if store else [])]
     next_step = Text.assemble("Export it: ", (printable(shlex.join(command)), "cyan"))
     screen.print(next_step, soft_wrap=True)
 

@@ -94,6 +94,9 @@ class RayExecutor:
         with ExitStack() as stack:
             if address == "local" or _is_loopback(address):
                 stack.enter_context(confined())
+            # Ray would show the command line, with any password in it, to all who use the cluster.
+            name = patch("ray._private.utils.get_entrypoint_name", lambda: "recoup", create=True)
+            stack.enter_context(name)
             try:
                 _knock(address)
                 ray.init(address, **options)

@@ -1,6 +1,7 @@
 """Files and folders that appear whole or not at all, and the small files that people write."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -17,9 +18,16 @@ LEDGER_NAME = "ledger.sqlite"
 """The file that marks a folder as a store."""
 
 
+def refuse_url(path: PathLike, remedy: str = "Give a path on this machine.") -> None:
+    """A URL would pass for a relative path, such as `gs:/x`. No error may quote its password."""
+    if found := re.match(r"([a-z][a-z0-9+]+):[/\\]", os.fspath(path), re.IGNORECASE):
+        raise UsageError(f"An address with {found[1]}:// cannot be used here.", remedy)
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Write beside `path`, and rename into place only if the block ends well."""
+    refuse_url(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = _beside(path)
     try:
@@ -36,8 +44,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A hidden folder to fill, which becomes `path` only if the block ends well."""
-    if path.parts[:1] == ("s3:",):
-        raise UsageError("This command cannot write to a bucket.", "Give a folder.")
+    refuse_url(path)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{path} already exists and is not empty.", "Choose a new folder.")
     path = path.resolve()
@@ -54,6 +61,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 def check_writable(path: Path, what: str, *, suffixes: tuple[str, ...]) -> None:
     """Refuse, before any long work, a place where the `what` cannot or should not be written."""
+    refuse_url(path)
     if path.is_dir():
         raise UsageError(f"{path} is a folder.", f"Name a file, such as {what}{suffixes[0]}.")
     if path.exists() and path.suffix.lower() not in suffixes:
@@ -67,6 +75,7 @@ def check_writable(path: Path, what: str, *, suffixes: tuple[str, ...]) -> None:
 
 def read_settings(path: PathLike, what: str, error: type[RecoupError]) -> bytes:
     """The bytes of a contract, recipe or plan (`what`), or `error` saying why not."""
+    refuse_url(path)
     file = Path(path).expanduser()
     try:
         with file.open("rb") as opened:

@@ -1,5 +1,6 @@
 """A ledger in PostgreSQL, which many machines share."""
 
+import logging
 import os
 from typing import Any
 
@@ -39,6 +40,9 @@ _TROUBLES = {
     "25006": ("is read-only", "Connect to the primary server."),
     "3F000": ("has no schema to make its tables in", "Create the schema, or correct the URL."),
 }
+
+# The driver warns of its own clean-up after a lost connection, which is reported as an error.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Postgres(Database):

@@ -90,8 +90,8 @@ def verify(
     notes = [
         f"{len(replaced):,} in-place files have been replaced; only earlier revisions used them."
     ] * bool(replaced) + [
-        f"{len(strays):,} files are not in the ledger. An interrupted ingest or reclaim left them; "
-        "running it again takes them up."
+        f"{len(strays):,} files are not in the ledger. An interrupted ingest, merge or reclaim "
+        "left them; running it again takes them up."
     ] * bool(strays)
     return Verification(
         ok=not problems,

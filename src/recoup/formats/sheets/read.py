@@ -14,7 +14,7 @@ from recoup.formats.sheets.sheet import Row, Sheet
 from recoup.formats.sheets.workbook import as_text, read_worksheets
 from recoup.model.errors import SourceError, suggest
 from recoup.model.limits import within_limit
-from recoup.runtime.files import PathLike
+from recoup.runtime.files import PathLike, refuse_url
 
 MAX_SHEET_BYTES = 256 * 2**20
 MAX_SHEET_ROWS = 2_000_000
@@ -35,6 +35,7 @@ def read_sheet(
     `expect` lists names that the header may have; they help to find it among titles, and to
     choose a worksheet.
     """
+    refuse_url(path)
     file, keys = Path(path).expanduser(), {word_key(name) for name in expect}
     kind = file_kind(file)
     within_limit(file.stat().st_size, MAX_SHEET_BYTES, f"bytes in {file}", _SPLIT)
