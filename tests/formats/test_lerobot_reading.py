@@ -203,6 +203,16 @@ def test_row_groups_need_not_follow_episodes(tmp_path, row_group_size):
         assert episodes[index].streams["action"].fingerprint() == expected.fingerprint()
 
 
+def test_a_damaged_row_group_costs_its_neighbours_nothing(tmp_path):
+    root = write_base(tmp_path / "d", episodes=3, frames=20, cameras=())
+    pq.write_table(pq.read_table(root / DATA), root / DATA, row_group_size=20)
+    with (root / DATA).open("r+b") as file:
+        column = pq.read_metadata(root / DATA).row_group(1).column(0)
+        file.seek(column.dictionary_page_offset or column.data_page_offset)
+        file.write(b"\xff" * 40)
+    assert [bool(episode.absent) for episode in read_all(root)[1]] == [False, True, False]
+
+
 @pytest.mark.parametrize("version", ["v3.0", "v2.1"])
 def test_a_copy_of_one_entrys_files_gives_the_same_episode(tmp_path, version):
     columns = {"next.success": lambda episode, rows: np.full(rows, episode == 0)}
