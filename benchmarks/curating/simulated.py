@@ -46,6 +46,8 @@ def proofs(store, method, seeds, episodes, kept):
     for name, (question, recipe) in questions.items():
         proof = prove(question, method, recipe=recipe, seeds=seeds, scenes=numbers, store=store)
         gains = {
-            c.against.split()[0]: c.difference for c in proof.comparisons if c.measure == "success"
+            c.against.split()[0]: [round(end, 3) for end in c.difference]
+            for c in proof.comparisons
+            if c.measure == "success"
         }
         yield {"task": method.task, "rule": name, "answer": proof.answer, **gains}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recoup.cli import options
-from recoup.cli.rollout import Scenes
+from recoup.cli.rollout import Scenes, WorkersOption
 from recoup.cli.train import SetOption, UpdatesOption
 from recoup.model.errors import UsageError
 
@@ -72,7 +72,6 @@ EvaluateOption = Annotated[
 WorkOption = Annotated[
     Path, typer.Option("--work", metavar="DIR", help="Keeps models and finished runs, to resume.")
 ]
-WorkersOption = Annotated[int, typer.Option("--workers", metavar="N", help="Processes to use.")]
 ExpectOption = Annotated[
     Expected | None,
     typer.Option("--expect", case_sensitive=False, help="Exit with 1 on any other answer."),
@@ -135,7 +134,9 @@ def prove(
 
     question = typed_question(slice or (), gate or (), threshold, by=by, margin=margin)
     settings = _pairs(others, "width=128") | ({} if updates is None else {"updates": updates})
-    method = ProofMethod(task, settings, monitor, train, evaluate, format, work, LocalExecutor(workers))
+    method = ProofMethod(
+        task, settings, monitor, train, evaluate, format, work, LocalExecutor(workers)
+    )
     with options.progress_bar("Training and trying") as progress:
         proof = running.prove(
             question,
@@ -172,7 +173,9 @@ def confirm(
     from recoup.sim.tasks import scenes
 
     executor, numbers = LocalExecutor(workers), scenes("test", episodes, seed=scene_seed)
-    method = ProofMethod(monitor=monitor, train=train, evaluate=evaluate, work=work, executor=executor)
+    method = ProofMethod(
+        monitor=monitor, train=train, evaluate=evaluate, work=work, executor=executor
+    )
     with options.progress_bar("Trying") as progress:
         proof = confirm_proof(name, method, scenes=numbers, store=store, progress=progress)
     _finish(proof, None, as_json=as_json)

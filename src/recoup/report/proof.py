@@ -50,15 +50,7 @@ def print_proofs(proofs: Sequence[Proof]) -> None:
     """One line for each."""
     if not proofs:
         console().print("No proof has been run. Start with `recoup prove --help`.")
-    rows = [
-        (
-            proof.name,
-            proof.time[:16].replace("T", " "),
-            _contracts(proof, hashes=False),
-            proof.headline,
-        )
-        for proof in proofs
-    ]
+    rows = [(p.name, p.time[:16].replace("T", " "), p.judged_under, p.headline) for p in proofs]
     print_rows(console(), "", rows, ("name", "time (UTC)", "contract", "answer"))
 
 
@@ -90,18 +82,10 @@ def _by_seed(arm: Arm, measure: Measure) -> str:
     return " · ".join("–" if share is None else f"{share:.0%}" for share in shares)
 
 
-def _contracts(proof: Proof, *, hashes: bool) -> str:
-    said = (
-        f"{c.name or 'unnamed'} version {c.version}" + f" ({c.digest[:12]})" * hashes
-        for c in proof.contracts
-    )
-    return ", ".join(said) or "none given"
-
-
 def _evidence(proof: Proof) -> Iterator[tuple[str, str]]:
     method: dict[str, Any] = proof.method
     yield "Recorded as", proof.name
-    yield "Contract", _contracts(proof, hashes=True)
+    yield "Contract", proof.judged_under
     if "sheet" in method:
         yield "Trials", f"{method['sheet']} ({method['sha256'][:12]})"
     else:

@@ -1,7 +1,7 @@
 """Each arm's data, frozen as releases that name their attempts one by one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -83,7 +83,8 @@ def freeze_arms(
     with store.snapshot(position) as past:
         shelf = _Shelf(past, recipe, position)
         larger = shelf.larger(question)
-        smaller, notes = {}, []
+        smaller: dict[str, list[str]] = {}
+        notes = []
         for suffix, value in question.candidates.items():
             ids = _ids(shelf.smaller(question, value, larger, store, workers))
             if same := [other for other, held in smaller.items() if held == ids]:
@@ -126,11 +127,7 @@ class _Shelf:
 
     def larger(self, question: Question) -> list[Candidate]:
         """The attempts to train on if nothing is removed."""
-        codes = question.codes
-        if "dataset.duplicate" in codes:
-            shelf = replace(self, recipe=self.recipe.model_copy(update={"duplicates": "keep"}))
-            return shelf._taken(partial(_overlook, codes))
-        return self._taken(partial(_overlook, codes))
+        return self._taken(partial(_overlook, question.codes) if question.codes else None)
 
     def smaller(
         self,

@@ -39,7 +39,7 @@ class _Command:
         self, role: str, given: CommandLike, needs: Sequence[Sequence[str]], may: Collection[str]
     ) -> None:
         self.role = role
-        self.arguments = _split(given) if isinstance(given, str) else list(map(os.fspath, given))
+        self.arguments = _split(given) if isinstance(given, str) else list(map(str, given))
         found = (match[2] for word in self.arguments for match in _PLACEHOLDER.finditer(word))
         self.uses = set(filter(None, found))
         known = {*may, *(name for group in needs for name in group)}

@@ -120,13 +120,22 @@ class Proof(_Part):
         own = {"name": event.subject, "id": event.id, "time": str(event.time)}
         return cls.model_validate(event.readable() | own)
 
+    @property
+    def judged_under(self) -> str:
+        """The contracts, in words."""
+        said = (
+            f"{c.name or 'unnamed'}, version {c.version} ({c.digest[:8]})" for c in self.contracts
+        )
+        return "; ".join(said) or "none given"
+
     def arm(self, name: str) -> Arm:
         """The arm of this name."""
         return {arm.name: arm for arm in self.arms}[name]
 
     def as_json(self) -> dict[str, Any]:
         """Plain data. A rate that was not measured is null."""
-        data = self.model_dump(mode="json") | {"question": self.question.as_json()}
+        data = self.model_dump(mode="json")
+        data["question"] = self.question.as_json()
         for arm, own in zip(self.arms, data["arms"], strict=True):
             own["rates"] = {m.value: (rate := arm.rate(m)) and rate.as_json() for m in Measure}
         return data
@@ -200,7 +209,7 @@ def _earlier_looks(proof: Proof, alike: Sequence[Proof]) -> Iterable[str]:
 
 
 def _payload(proof: Proof) -> dict[str, Any]:
-    """The proof, with the `summary`, `passed` and `rows` that the web app shows."""
+    """The proof, with the `summary`, `about`, `passed` and `rows` that the web app shows."""
     rows = [
         {
             "name": f"{c.measure}: {c.arm} against {c.against}",
@@ -214,6 +223,7 @@ def _payload(proof: Proof) -> dict[str, Any]:
     return proof.model_dump(mode="json", exclude={"name", "id", "time"}) | {
         "question": proof.question.as_json(),
         "summary": f"{proof.headline} {proof.reason}",
+        "about": f"Contract: {proof.judged_under}.",
         "passed": kept if proof.stage == "choice" else proof.upheld,
         "rows": rows,
     }

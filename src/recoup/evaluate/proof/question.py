@@ -98,12 +98,11 @@ class Question(Settings):
         """The contract with the threshold's gate on, and at this value."""
         table, _, key = (self.threshold or "").rpartition(".")
         data = contract.model_dump(by_alias=True, exclude_unset=True)
-        found = gates_for(contract)
+        on = gates_for(contract)
+        held = {gate.name: vars(gate) for kind in vars(on).values() for gate in kind}
         for gate in self._gates():
-            held = [g for g in (*found.episode, *found.semantic, *found.batch) if g.name == gate]
-            own = dataclasses.asdict(held[0]) if held else {}  # type: ignore[call-overload]
-            others = {name: it for name, it in data.get("gates", {}).items() if name != gate}
-            data["gates"] = others | {gate: own | ({key: value} if gate == table else {})}
+            own = held.get(gate, {}) | ({key: value} if gate == table else {})
+            data["gates"] = data.get("gates", {}) | {gate: own}
         if table == "budgets":
             data["budgets"] = data.get("budgets", {}) | {key: value}
         heard = {part for code in self.codes for part in (code, code.partition(".")[0])}

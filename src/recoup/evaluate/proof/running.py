@@ -8,7 +8,7 @@ from typing import Any
 from recoup.curate.recipe.loading import RecipeLike
 from recoup.curate.release.ledger import StoreLike, check_name, find_release, opened
 from recoup.evaluate.proof.arms import freeze_arms, training_seeds
-from recoup.evaluate.proof.bench import Bench, ProofMethod, Progress
+from recoup.evaluate.proof.bench import Bench, Progress, ProofMethod
 from recoup.evaluate.proof.confirmation import confirmation, final_arms, to_confirm
 from recoup.evaluate.proof.decision import weigh
 from recoup.evaluate.proof.evidence import Proof, record

@@ -42,13 +42,13 @@ class Simulator:
     ) -> None:
         self._task, self._executor = open_task(task), executor
         predictor = None if monitor is None else Predictor.load(monitor)
-        self._monitor = predictor and predictor.monitor(rate_hz=self._task.spaces.rate_hz)
+        self._monitor = predictor.monitor(rate_hz=self._task.spaces.rate_hz) if predictor else None
         self.task: str | None = self._task.name
         self.identity: dict[str, JsonValue] = {
             "task": self._task.name,
             "horizon": self._task.horizon,
             "definition": re.sub(r" at 0x\w+", "", repr(self._task)),
-            "monitor": predictor and predictor.fingerprint(),
+            "monitor": predictor.fingerprint() if predictor else None,
         }
 
     def evaluate(self, model: Path, seed: int, scenes: Sequence[int], folder: Path) -> Run:

@@ -53,6 +53,7 @@ MAX_TRIALS = 200_000
 _SAMPLE_OF_SCENES = 10
 """Fewer scenes than this are taken as the very conditions of interest, and not as a sample."""
 
+_UNPAIRED = "The trials are not paired by scene: the arms may have met different ones."
 _TO_FILL = ("outcome", "recovered", "intervention", "collision")
 _FINAL = {"test", "final", "final_test", "holdout"}
 
@@ -198,10 +199,10 @@ def _read(
     results: Results, question: Question, wanted: set[str] | None
 ) -> tuple[list[_Trial], list[str]]:
     names = {_spelt(WITHOUT): WITHOUT}
-    for arm in (WITH, RANDOM):
-        names |= {_spelt(arm + suffix): arm + suffix for suffix in question.candidates}
-        if len(own := [n for n in wanted or names.values() if n.split()[0] == arm]) == 1:
-            names[arm] = own[0]
+    for kind in (WITH, RANDOM):
+        names |= {_spelt(kind + suffix): kind + suffix for suffix in question.candidates}
+        if len(own := [n for n in wanted or names.values() if n.split()[0] == kind]) == 1:
+            names[kind] = own[0]
     trials, void = [], []
     for row in results.sheet.rows:
         if not (arm := _arm(results, row, names)) or (wanted and arm not in wanted):
@@ -229,12 +230,12 @@ def _arm(results: Results, row: Row, names: Mapping[str, str]) -> str | None:
     said, meant = results.text(row, "arm"), results.word(row, "arm")
     if _spelt(meant) in names:
         return names[_spelt(meant)]
-    if meant or (results.text(row, "outcome") and not said):
-        remedy = (
-            f"Say which it is with --word '{said}=with', or pass it over with --word '{said}='."
-        )
+    if meant:
         arms = ", ".join(dict.fromkeys(names.values()))
-        raise results.fault(row, "arm", f"{quoted(said)} is none of {arms}.", remedy * bool(said))
+        remedy = f"Map it with --word '{said}=with', or pass it over with --word '{said}='."
+        raise results.fault(row, "arm", f"{quoted(said)} is none of {arms}.", remedy)
+    if not said and results.text(row, "outcome"):
+        raise results.fault(row, "arm", "It is empty.", "Fill it in on every row.")
     return None
 
 
@@ -246,20 +247,23 @@ def _spelt(arm: str) -> str:
 
 def _paired(trials: list[_Trial], notes: list[str]) -> list[_Trial]:
     """The trials, with scenes that are fit to be compared by. `notes` says what that took."""
-    scenes: dict[str, set[str]] = defaultdict(set)
+    if not trials[0].scene:
+        notes.append(_UNPAIRED)
+        return [trial._replace(scene=f"#{number}") for number, trial in enumerate(trials)]
+    if (count := len({trial.scene for trial in trials})) < _SAMPLE_OF_SCENES:
+        notes.append(f"With so few scenes ({count}), the intervals hold for those scenes alone.")
+        trials = list(_by_repeat(trials))
+    met: dict[str, set[str]] = defaultdict(set)
     for trial in trials:
-        scenes[trial.scene].add(trial.arm)
+        met[trial.scene].add(trial.arm)
     arms = {trial.arm for trial in trials}
-    shared = [trial for trial in trials if trial.scene and scenes[trial.scene] == arms]
+    shared = [trial for trial in trials if met[trial.scene] == arms]
     if 2 * len(shared) < len(trials):
-        notes.append("The trials are not paired by scene: the arms may have met different ones.")
-        return [t._replace(scene=t.scene or f"#{n}") for n, t in enumerate(trials)]
+        notes.append(_UNPAIRED)
+        return trials
     if unpaired := len(trials) - len(shared):
-        notes.append(f"Trials left out as some arm lacks their scene: {unpaired:,}.")
-    if (count := len({trial.scene for trial in shared})) >= _SAMPLE_OF_SCENES:
-        return shared
-    notes.append(f"With so few scenes ({count}), the intervals hold for those scenes alone.")
-    return list(_by_repeat(shared))
+        notes.append(f"Trials left out as some arm has none to match in their scene: {unpaired:,}.")
+    return shared
 
 
 def _by_repeat(trials: Iterable[_Trial]) -> Iterator[_Trial]:
