@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import sqlalchemy as sa
 from numpy.typing import NDArray
 from sqlalchemy import Connection
@@ -61,13 +61,13 @@ def _columns(connection: Connection, query: "sa.Select[*tuple[Any, ...]]") -> li
 
 
 def _texts(connection: Connection, seqs: Sequence[int], key: str) -> Found:
-    """Who has a metadata key, and their values. Most values are shared, so each is read once."""
-    listed = sa.func.aggregate_strings(sa.cast(facets.c.seq, sa.Text), ",")
+    """Who has a metadata key, and their values. Two JSON lists are quicker than many rows."""
+    gather = sa.func.json_group_array if connection.dialect.name == "sqlite" else sa.func.json_agg
     query = _facet("metadata", seqs, facets.c.text).where(facets.c.name == key)
-    grouped = query.with_only_columns(listed, facets.c.text).group_by(facets.c.text)
-    groups, texts = (pa.array(column, pa.string()) for column in _columns(connection, grouped))
-    owners = pc.split_pattern(groups, ",")
-    return owners.flatten().cast(pa.int64()), texts.take(pc.list_parent_indices(owners))
+    lists = (sa.cast(gather(column), sa.Text) for column in query.selected_columns)
+    found = connection.execute(query.with_only_columns(*lists)).one()
+    owners, texts = (msgspec.json.decode(text or "[]") for text in found)
+    return pa.array(owners, pa.int64()), pa.array(texts, pa.string())
 
 
 def _numbers(connection: Connection, seqs: Sequence[int], key: str) -> Found:

@@ -19,7 +19,7 @@ from recoup.model.label import Label
 from recoup.store import ledger, lookup, queries, schema
 from recoup.store.brief import Brief, read_briefs
 from recoup.store.copies import ChangedError, checked
-from recoup.store.database import batches
+from recoup.store.database import batches, plain_rows
 from recoup.store.filter import Filter
 from recoup.store.history import History, Kind
 from recoup.store.judging import Words
@@ -112,8 +112,8 @@ class Catalogue:
     def briefs(self) -> list[Brief]:
         """Every attempt in brief, oldest first. This is many times quicker than `records`."""
         seq, *texts = schema.briefs.columns
-        with self.reading() as connection, connection.execute(sa.select(*texts).order_by(seq)) as r:
-            return read_briefs(r.cursor)
+        with self.reading() as connection:
+            return read_briefs(plain_rows(connection, sa.select(*texts).order_by(seq)))
 
     def by_id(self, ids: Iterable[str]) -> Iterator[Record]:
         """The records with exactly these ids, in this order."""
@@ -237,8 +237,9 @@ class Catalogue:
         query = sa.select(schema.pins).order_by(*schema.pins.columns)
         if attempt is not None:
             query = query.filter_by(attempt=self.find(attempt))
-        with self.reading() as connection, connection.execute(query) as rows:
-            return {h: [id for _, id in held] for h, held in groupby(rows.cursor, itemgetter(0))}
+        with self.reading() as connection:
+            held = groupby(plain_rows(connection, query), itemgetter(0))
+            return {holder: [id for _, id in rows] for holder, rows in held}
 
     def contract(self, of: Record | str) -> Contract:
         """The contract that a record was gated under, or the one with this digest."""

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -125,6 +125,12 @@ def put_setting(connection: Connection, name: str, value: str) -> None:
     """Set one of the store's own settings."""
     connection.execute(schema.settings.delete().where(schema.settings.c.name == name))
     connection.execute(schema.settings.insert().values(name=name, value=value))
+
+
+def plain_rows(connection: Connection, query: sa.Executable) -> Iterator[Any]:
+    """A query's rows as the driver's own tuples, which take half the time of SQLAlchemy's."""
+    with connection.execute(query) as result:
+        yield from cast("Iterable[Any]", result.cursor)
 
 
 def batches(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 
 from recoup.curate.recipe.matching import dataset_name
@@ -89,7 +90,7 @@ def make_plan(
     name: str,
     position: int = 0,
     holdouts: Sequence[Holdout] = (),
-    in_full: selection.InFull = lambda some: (candidate.result for candidate in some),
+    in_full: selection.InFull = lambda some: map(attrgetter("result"), some),
 ) -> Plan:
     """Plan a release of these attempts, given oldest first. `load` is used only by `merge`.
 

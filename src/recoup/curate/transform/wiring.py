@@ -10,7 +10,7 @@ from recoup.curate.recipe.matching import names_stream
 from recoup.curate.recipe.model import Transform
 from recoup.model.errors import ReleaseError, suggest
 from recoup.model.settings import Settings
-from recoup.model.stream import Camera, Signal, Stream
+from recoup.model.stream import Signal, Stream
 from recoup.model.vocabulary import Role
 
 
@@ -25,9 +25,12 @@ class Shape(Settings):
     @classmethod
     def of(cls, stream: Stream | StreamSummary) -> "Shape":
         """The shape of a stream, or of the one that a summary describes."""
-        if isinstance(stream, Camera):
+        if isinstance(stream, Signal):
+            width = stream.width
+        elif isinstance(stream, Stream):
             return cls(role=stream.role)
-        width = stream.width if isinstance(stream, Signal) else stream.columns or 0
+        else:
+            width = stream.columns or 0
         names = stream.names if len(stream.names) == width else ()
         return cls(role=stream.role, columns=width, names=names, unit=stream.unit)
 
