@@ -16,7 +16,8 @@ from recoup.sim.operators import OPERATORS
 def test_demonstrations_that_miss_the_gate_are_dropped_and_a_monitor_counts_interventions(tmp_path):
     def shown(drift, operator, count):
         for rollout in recoup.roll_out(GATE, Veering(drift), recoup.scenes("train", count)):
-            yield replace(rollout, label=label("success")).episode({"operator": operator})
+            episode = replace(rollout, label=label("success")).episode({"operator": operator})
+            yield replace(episode, id=f"{operator}-{rollout.scene}")  # Ids fix the random subsets.
 
     released(tmp_path / "other", episodes(count=30))
     trained = recoup.train_predictor(
@@ -24,7 +25,7 @@ def test_demonstrations_that_miss_the_gate_are_dropped_and_a_monitor_counts_inte
     )
     trained.model.save(tmp_path / "risk.safetensors")
     with recoup.Store.open(tmp_path / "store", create=True) as store:
-        recoup.keep_episodes(store, [*shown(0, "lee", 3), *shown(0.8, "kim", 9)])
+        recoup.keep_episodes(store, [*shown(0, "lee", 3), *shown(0.8, "kim", 15)])
         settings = SMALL.model_copy(update={"updates": 60})
         method = recoup.ProofMethod(GATE, settings, tmp_path / "risk.safetensors", work=tmp_path)
         question = {"slice": {"metadata": {"operator": "kim"}}, "by": "intervention"}
@@ -34,7 +35,7 @@ def test_demonstrations_that_miss_the_gate_are_dropped_and_a_monitor_counts_inte
         assert without.rate("success").share > with_.rate("success").share + 0.3
         assert without.rate("intervention").count < with_.rate("intervention").count
         assert with_.rate("collision") is with_.rate("recovery") is None
-        assert proof.answer == "drop"
+        assert proof.answer == "drop", proof.reason
         with pytest.raises(RecoupError, match="differs in its monitor"):
             recoup.confirm_proof(proof.name, replace(method, monitor=None), store=store)
         with pytest.raises(RecoupError, match="takes test scenes"):
