@@ -1,16 +1,30 @@
-"""Value models trained wrongly on purpose. Each gets its own strength from validation."""
+"""Guidance that is spoilt on purpose. Each kind gets its own strength from validation."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from recoup.learn.experience import load_experience
+from recoup.learn.strength import STRENGTHS, best_strength
 from recoup.learn.value import ValueSettings
 from recoup.learn.value_training import fit_value
+from recoup.sim.rollout import roll_out
 from recoup.sim.sawyer import SawyerTask, SawyerWorld
 
 MIXED_IN = 45
 """Attempts of each kind. A disturbed one that succeeds all the same is not mixed in."""
+
+
+def pull_only(run):
+    """The pull towards the demonstrations without the gradient, so without any use of rollouts."""
+
+    def outcomes(strength):
+        policy = run.guided(run.value, strength, max_shift=0)[0]
+        rollouts = roll_out(run.task, policy, run.validation_scenes, executor=run.executor)
+        return [rollout.succeeded for rollout in rollouts]
+
+    strength, _ = best_strength({strength: outcomes(strength) for strength in (0, *STRENGTHS)})
+    return run.guided(run.value, strength, max_shift=0)
 
 
 def failures_withheld(run):

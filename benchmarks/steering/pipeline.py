@@ -6,7 +6,7 @@ Each stage keeps its result in the run's folder, so an interrupted run goes on w
 import json
 import time
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from recoup.collect.bulk import keep_episodes
@@ -26,14 +26,16 @@ from recoup.sim.tasks import scenes
 from recoup.store.store import Store
 
 DEMONSTRATIONS = 5
-EXPLORATION = ((30, 0.25), (90, 0.12))
+EXPLORATION = ((30, 0.25), (50, 0.12))
 """The first round: rollouts, and their noise."""
-GUIDED_ROUNDS = 2
+FEWEST_ROUNDS, MOST_ROUNDS = 2, 4
+FEW_FAILURES = 15
+"""In a guided round, after which no other is needed."""
 GUIDED_ROLLOUTS = 25
 """In each later round, for each strength."""
 GUIDED_NOISE = 0.1
 INTERIM_UPDATES = 600
-VALIDATION = 40
+VALIDATION = 50
 BOTH_ENDINGS = {"any": [{"negative": True}, {"outcome": ["success"]}]}
 
 
@@ -86,26 +88,15 @@ class Run:
             train_policy(self.demonstrations(), settings).save(path)
         return ChunkPolicy.load(path)
 
-    def experience(self, rounds=GUIDED_ROUNDS):
-        """The demonstrations, the noisy rollouts, and `rounds` rounds of guided ones."""
-        if not rounds:
-            return self.demonstrations() + self.release("round-0", self._explore)
-        earlier = self.experience(rounds - 1)
-
-        def collect():
-            value = train_value(earlier, ValueSettings(seed=self.seed, updates=INTERIM_UPDATES))
-            return [
-                rollout
-                for block, strength in enumerate(STRENGTHS, 10 * rounds)
-                for rollout in self.roll_out(
-                    steered(self.policy, Guide(value, strength)),
-                    GUIDED_ROLLOUTS,
-                    block,
-                    GUIDED_NOISE,
-                )
-            ]
-
-        return earlier + self.release(f"round-{rounds}", collect)
+    def experience(self):
+        """The demonstrations, the noisy rollouts, and guided rounds until most attempts succeed."""
+        so_far = self.demonstrations() + self.release("round-0", self._explore)
+        for number in range(1, MOST_ROUNDS + 1):
+            latest = self.release(f"round-{number}", partial(self._go_round, so_far, number))
+            so_far += latest
+            if number >= FEWEST_ROUNDS and sum(t.negative for t in latest) <= FEW_FAILURES:
+                break
+        return so_far
 
     @cached_property
     def value(self):
@@ -117,18 +108,21 @@ class Run:
             value.save(path)
         return ValueModel.load(path)
 
+    @property
+    def validation_scenes(self):
+        return scenes("validation", VALIDATION, seed=self.seed)
+
     def validate(self, value):
         """The strength for this value model, from validation scenes."""
-        numbers = scenes("validation", VALIDATION, seed=self.seed)
         return choose_strength(
-            self.task, self.policy, value, numbers, executor=self.executor
+            self.task, self.policy, value, self.validation_scenes, executor=self.executor
         ).strength
 
-    def guided(self, value, strength=None, best_of=None):
+    def guided(self, value, strength=None, best_of=None, **limits):
         """The steered policy and its notes; by default at the strength that was chosen."""
         if strength is None:
             strength = chosen_strength(value, self.task, self.policy)
-        guide = Guide(value, strength, self.task)
+        guide = Guide(value, strength, self.task, **limits)
         return steered(self.policy, guide, best_of=best_of), {"strength": strength}
 
     def arm(self, name, prepare):
@@ -157,4 +151,14 @@ class Run:
             rollout
             for block, (count, noise) in enumerate(EXPLORATION, 1)
             for rollout in self.roll_out(self.policy, count, block, noise)
+        ]
+
+    def _go_round(self, experience, number):
+        value = train_value(experience, ValueSettings(seed=self.seed, updates=INTERIM_UPDATES))
+        return [
+            rollout
+            for block, strength in enumerate(STRENGTHS, 10 * number)
+            for rollout in self.roll_out(
+                self.guided(value, strength)[0], GUIDED_ROLLOUTS, block, GUIDED_NOISE
+            )
         ]

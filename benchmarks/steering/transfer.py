@@ -1,18 +1,15 @@
-"""One value model of many tasks, used on tasks that it never saw."""
+"""One value model of several tasks, used on tasks of which it has no rollouts, or only a few."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
+from recoup.learn.demonstrations import add_courses
 from recoup.learn.value import ValueModel, ValueSettings
-from recoup.learn.value_training import train_value
-from recoup.sim.operators import OPERATORS
+from recoup.learn.value_training import fit_value, train_value
 from steering.pipeline import Run
 
-SCRIPTED_TASKS = ("box-close", "coffee-push", "hand-insert", "pick-out-of-hole", "push")
-"""More tasks to learn from. A novice drives these, which saves training their policies."""
-SCRIPTED_ROLLOUTS = 50
-VALIDATION_TASK = "pick-place-wall"
-"""Also unseen. The strength for tasks without any rollouts is chosen on it."""
+STRENGTH = 0.15
+"""For a task without rollouts. It was chosen in development, on other tasks than those held out."""
 FEW, FEW_NOISE = 40, 0.12
 
 
@@ -21,47 +18,50 @@ class Transfer:
     seen: list[Run]
     held_out: list[Run]
 
-    @staticmethod
-    def used(tasks):
-        """Every task that has a part in the model that learns from these."""
-        return [*tasks, *SCRIPTED_TASKS, VALIDATION_TASK]
+    def unseen(self, run, **limits):
+        """With the task's demonstrations, but no rollout of it, not even to choose the strength."""
+        return run.guided(add_courses(self.general, run.demonstrations()), STRENGTH, **limits)
 
-    def unseen(self, run):
-        """Nothing of this task has been seen, not even to choose the strength."""
-        return run.guided(self.general, self.general.card.calibrations[0].strength)
+    def failures_withheld(self, run):
+        """The same, if the other tasks' failures had been thrown away."""
+        return run.guided(add_courses(self.of_successes, run.demonstrations()), STRENGTH)
 
     def few(self, run):
-        """With its demonstrations and a few rollouts, and validated on its own scenes."""
+        """Trained again with a few guided rollouts, and validated on the task's own scenes."""
         return run.guided(self.adapted, run.validate(self.adapted))
 
     @cached_property
     def general(self):
         def train():
-            value = train_value(self._experience, self._settings)
-            self._run_of(VALIDATION_TASK).validate(value)
-            return value
+            return train_value(self._experience, self._settings)
 
         return self._kept("general", self.seen, train)
 
     @cached_property
+    def of_successes(self):
+        successes = self._experience.only(t for t in self._experience if not t.negative)
+        return fit_value(successes, self._settings)
+
+    @cached_property
     def adapted(self):
         def train():
-            experience = sum(map(_few, self.held_out), self._experience)
+            experience = sum(map(self._few, self.held_out), self._experience)
             return train_value(experience, self._settings)
 
         return self._kept("adapted", self.seen + self.held_out, train)
 
     @property
     def _settings(self):
-        return ValueSettings(seed=self.seen[0].seed, width=96, updates=2400)
+        return ValueSettings(seed=self.seen[0].seed, updates=2400)
 
     @cached_property
     def _experience(self):
         first, *others = (run.experience() for run in self.seen)
-        return sum([*others, *(_scripted(self._run_of(task)) for task in SCRIPTED_TASKS)], first)
+        return sum(others, first)
 
-    def _run_of(self, task):
-        return replace(self.seen[0], task=task)
+    def _few(self, run):
+        few = run.release("few", lambda: run.roll_out(self.unseen(run)[0], FEW, 70, FEW_NOISE))
+        return run.demonstrations() + few
 
     def _kept(self, name, runs, train):
         tasks = "+".join(run.task for run in runs)
@@ -69,12 +69,3 @@ class Transfer:
         if not path.exists():
             train().save(path)
         return ValueModel.load(path)
-
-
-def _scripted(run):
-    return run.release("novice", lambda: run.roll_out(OPERATORS["novice"], SCRIPTED_ROLLOUTS, 60))
-
-
-def _few(run):
-    few = run.release("few", lambda: run.roll_out(run.policy, FEW, 70, FEW_NOISE))
-    return run.demonstrations() + few

@@ -5,10 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.learning import GATE, QUICK, Veering, episodes, policy, rngs, value
+from support.learning import (
+    GATE,
+    QUICK,
+    Veering,
+    demonstrations,
+    episodes,
+    policy,
+    rngs,
+    value,
+    value_with_course,
+)
 
+from recoup.learn.demonstrations import add_courses
 from recoup.learn.experience import load_experience
 from recoup.learn.guidance import BestOfN, Guide, GuidedPolicy, steered
+from recoup.learn.lookahead import Scorer
 from recoup.learn.strength import best_strength, choose_strength, chosen_strength
 from recoup.learn.value import ValueModel
 from recoup.learn.value_training import train_value
@@ -20,35 +32,44 @@ STATES = np.array([[0.1, 0.1], [0.5, -0.2], [0.8, 0.2], [0.3, 0.0]])
 SAMPLERS = ["diffusion", "flow"]
 
 
+def on_a_new_task(model):
+    return add_courses(model, demonstrations("new")) if model.courses else copy.deepcopy(model)
+
+
 def successes(actor):
     return success_rate(roll_out(GATE, actor, scenes("test", 40))).count
 
 
-def test_the_gradient_matches_finite_differences():
-    model = copy.deepcopy(value()).double()
+@pytest.mark.parametrize("task", [GATE.name, "new"])
+@pytest.mark.parametrize("trained", [value, value_with_course])
+def test_the_gradient_matches_finite_differences(trained, task):
+    model = on_a_new_task(trained()).double()
     model.read[0] = 0
-    critic = model.at(STATES, GATE.name)
-    moves = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (4, 2)))
-    steps = 1e-6 * torch.eye(2, dtype=torch.float64)
-    measured = (
-        critic.scores(moves[:, None] + steps) - critic.scores(moves[:, None] - steps)
-    ) / 2e-6
-    assert measured.abs().max() > 0.1
-    torch.testing.assert_close(critic.slopes(moves), measured, rtol=1e-5, atol=1e-7)
+    ahead = Scorer(model, task).at(STATES)
+    moves, steps = np.random.default_rng(0).uniform(-1, 1, (4, 2)), 1e-6 * np.eye(2)
+    measured = (ahead.scores(moves[:, None] + steps) - ahead.scores(moves[:, None] - steps)) / 2e-6
+    assert np.abs(measured).max() > 0.1
+    np.testing.assert_allclose(ahead.slopes(moves), measured, rtol=1e-5, atol=1e-7)
 
 
-def test_a_score_is_the_value_of_where_the_move_leads():
-    model, moves = value(), torch.full((4, 1, 2), 0.3)
-    drift, gain = model.outlook(model.features(torch.tensor(STATES).float()))
-    reached = (drift + (moves @ gain)[:, 0]).expand(QUICK.members, -1, -1)
-    expected = model.logits(reached, model.for_task[:, :1])
-    torch.testing.assert_close(model.at(STATES, GATE.name).scores(moves)[..., 0], expected)
+@pytest.mark.parametrize("task", [GATE.name, "new"])
+@pytest.mark.parametrize("trained", [value, value_with_course])
+@torch.no_grad()
+def test_a_score_is_the_value_of_where_the_move_leads(trained, task):
+    model, moves = on_a_new_task(trained()), torch.full((4, 1, 2), 0.3)
+    features = model.features(STATES)
+    drift, gain = model.outlook(*map(torch.tensor, (features, model.inputs(features, task))))
+    reached = torch.tensor(model.inputs((drift + (moves @ gain)[:, 0]).numpy(), task))
+    expected = model.logits(reached.expand(QUICK.members, -1, -1), model.number(task))
+    scores = Scorer(model, task).at(STATES).scores(moves.numpy())
+    np.testing.assert_allclose(scores[..., 0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_strength_zero_reproduces_the_base_policy(sampler):
+@pytest.mark.parametrize("trained", [value, value_with_course])
+def test_strength_zero_reproduces_the_base_policy(trained, sampler):
     plain = policy(sampler).act(STATES, rngs(4))
-    still, moved = (GuidedPolicy(policy(sampler), Guide(value(), s)) for s in (0, 0.1))
+    still, moved = (GuidedPolicy(policy(sampler), Guide(trained(), s)) for s in (0, 0.1))
     np.testing.assert_array_equal(still.act(STATES, rngs(4)), plain)
     assert np.abs(moved.act(STATES, rngs(4)) - plain).max() > 0.01
 
@@ -62,9 +83,10 @@ def test_guidance_removes_failures_and_leaves_the_weights_alone(sampler):
     assert base.fingerprint() == before
 
 
-def test_best_of_n_steers_a_black_box():
+@pytest.mark.parametrize("trained", [value, value_with_course])
+def test_best_of_n_steers_a_black_box(trained):
     assert successes(Veering()) <= 20
-    assert successes(steered(Veering(), Guide(value(), 0.2), best_of=8)) >= 34
+    assert successes(steered(Veering(), Guide(trained(), 0.2), best_of=8)) >= 34
 
 
 def test_the_best_of_one_is_the_policy_itself():
@@ -81,7 +103,7 @@ def test_shifts_are_bounded_and_stay_within_the_limits():
 
 
 def test_an_action_that_is_out_of_range_already_is_not_pulled_in():
-    chunks = torch.full((1, 4, 2), 3.0)
+    chunks = np.full((1, 4, 2), 3.0)
     assert (Guide(value(), 0.1).shifted(chunks, np.array([[0.1, 0.0]])) == 3).all()
 
 
@@ -149,6 +171,7 @@ def test_a_strength_must_beat_zero_by_more_than_chance(outcomes, strength):
     [
         (lambda: Guide(value(), -0.1), "strength cannot be"),
         (lambda: Guide(value(), float("nan")), "strength cannot be"),
+        (lambda: Guide(value(), 0.1, max_pull=-1), "largest pull cannot be"),
         (lambda: BestOfN(Veering(), Guide(value(), 0), 0), "best of 0"),
         (lambda: steered(Veering(), Guide(value(), 0.1)), "Use best-of-N"),
         (lambda: Guide(value(), 0.1).steer(np.zeros((1, 3))), "takes 2 state columns"),

@@ -1,5 +1,6 @@
 """A puck on a plane that must pass through a gate: a whole task that learns in a second."""
 
+from dataclasses import replace
 from functools import cache
 
 import gymnasium
@@ -62,6 +63,19 @@ def policy(sampler="diffusion"):
 def value():
     """Shared between tests: copy it before changing its card."""
     return train_value(episodes(), QUICK)
+
+
+@cache
+def demonstrations(task=GATE.name):
+    """Straight runs through the gate, under any task's name."""
+    rollouts = roll_out(GATE, Veering(0), scenes("train", 12, skip=100))
+    return tuple(replace(r.episode(), task=task) for r in rollouts if r.succeeded)
+
+
+@cache
+def value_with_course():
+    """Shared like `value`."""
+    return train_value([*demonstrations(), *episodes()], QUICK.model_copy(update={"phases": 8}))
 
 
 def rngs(count, seed=0):

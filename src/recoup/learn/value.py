@@ -6,37 +6,45 @@ B(s) u, for the chunk's mean action u. A chunk's score is the logit of V there.
 
 One chunk barely changes an outcome, so a classifier on actions needs thousands of episodes to learn
 a gradient. A state sums up all the actions before it, and every step shows what an action does.
+
+Where the state is relative to the object, V reads it as a place on the task's `Course`.
 """
 
+from dataclasses import fields
 from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pydantic import Field, field_validator
+from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import one_hot, silu
 
-from recoup.learn.experience import Columns
+from recoup.learn.course import Course, Place
+from recoup.learn.experience import Array, Columns
 from recoup.learn.files import Card, Model
 from recoup.learn.fitting import Scaler
 from recoup.learn.policy import state_tensor
+from recoup.learn.steps import Patterns, columns_read
+from recoup.model.errors import ModelError
 from recoup.model.settings import Settings
 from recoup.model.stream import Floats
 
+MOTION_SCALE = 0.3
 _LINEAR_SPREADS = 3.0
-_MOTION_SCALE = 0.3
 
 
 class ValueSettings(Settings):
     """`chunk` is the number of actions executed per decision, and `discount` applies per chunk.
 
     `ignore` holds patterns such as `goal_*` for state columns that V may not read: it would tell
-    episodes apart by them, and learn their outcomes by heart.
+    episodes apart by them, and learn their outcomes by heart. `phases` is the length of each
+    task's course, or 0 for none. The defaults of both depend on the columns.
     """
 
     chunk: int = Field(default=4, ge=1, le=1000)
-    ignore: tuple[str, ...] | None = None
+    ignore: Patterns = None
+    phases: int | None = Field(default=None, ge=0, le=200)
     discount: float = Field(default=0.97, gt=0, le=1)
     members: int = Field(default=4, ge=2, le=64)
     width: int = Field(default=64, ge=1, le=4096)
@@ -44,11 +52,6 @@ class ValueSettings(Settings):
     batch: int = Field(default=128, ge=1, le=65536)
     learning_rate: float = Field(default=6e-3, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
-
-    @field_validator("ignore", mode="before")
-    @classmethod
-    def _one_or_more(cls, given: object) -> object:
-        return (given,) if isinstance(given, str) else given
 
 
 class Tried(Settings):
@@ -72,13 +75,17 @@ class Calibration(Settings):
 
 
 class ValueCard(Card):
-    """A value model's settings and columns, what it learnt from, and the strengths chosen."""
+    """A value model's settings and columns, what it learnt from, and the strengths chosen.
+
+    `courses` names the tasks whose demonstrations it holds. It learnt from those in `tasks` alone.
+    """
 
     settings: ValueSettings
     columns: Columns
     successes: int = 0
     negatives: int = 0
     left_out: int = 0
+    courses: tuple[str, ...] = ()
     calibrations: tuple[Calibration, ...] = ()
 
 
@@ -97,7 +104,11 @@ class Ensemble(nn.Module):
 
 
 class ValueModel(Model):
-    """Scores states and chunks. With several tasks it is told which, or that the task is new."""
+    """Values states. With several tasks it is told which, or that the task is new.
+
+    Its features are the standardised state columns that it keeps. With courses, V reads their
+    description instead, and on a new task only the sizes of the deviations, not their signs.
+    """
 
     kind = "value"
     card_type = ValueCard
@@ -108,81 +119,102 @@ class ValueModel(Model):
     def __init__(self, card: ValueCard) -> None:
         super().__init__()
         self.card = card
-        members, width = card.settings.members, card.settings.width
-        states, actions = len(card.columns.state), len(card.columns.action)
+        settings, actions = card.settings, len(card.columns.action)
+        members, width = settings.members, settings.width
+        read = columns_read(card.columns, settings.ignore or ())
+        self.kept = [column for column, on in enumerate(read.tolist()) if on or not settings.phases]
+        states = len(self.kept)
+        described = 2 * states + 1 if settings.phases else 0
         self.states, self.actions = Scaler(states), Scaler(actions)
-        self.register_buffer("read", torch.ones(states))
+        self.register_buffer("read", torch.ones(described) if described else read)
         self.register_buffer("usual_slope", torch.ones(()))
-        self.first = Ensemble(members, states, width, gain=2.0)
+        self.first = Ensemble(members, described or states, width, gain=2.0)
         self.second = Ensemble(members, width, width)
         self.last = Ensemble(members, width, 1)
         self.for_task = nn.Parameter(torch.zeros(members, len(card.tasks), width))
         self.motion = nn.Sequential(
-            nn.Linear(states, width), nn.SiLU(), nn.Linear(width, states * (actions + 1))
+            nn.Linear(states + described, width),
+            nn.SiLU(),
+            nn.Linear(width, states * (actions + 1)),
+        )
+        shapes = Course.shapes(settings.phases or 0, states, actions)
+        self.courses = nn.ModuleList(
+            _holding({name: torch.zeros(shape) for name, shape in shapes.items()})
+            for _ in card.courses
         )
 
     def values(self, observations: ArrayLike, task: str | None = None) -> Floats:
         """V for each row of (batch, state) observations, from 0 to 1."""
+        inputs = torch.from_numpy(self.inputs(self.features(observations), task)).to(self.read)
         with torch.inference_mode():
-            features = self.features(self._tensor(observations))
-            logits = self.logits(features.expand(len(self.for_task), -1, -1), self._bias(task))
+            logits = self.logits(inputs.expand(len(self.for_task), -1, -1), self.number(task))
             return np.asarray(logits.sigmoid().mean(0).double().cpu().numpy())
 
-    def at(self, observations: ArrayLike, task: str | None = None) -> "Critic":
-        """What scores chunks from these (batch, state) observations."""
-        features = self.features(self._tensor(observations))
-        return Critic(self, *self.outlook(features), self._bias(task))
-
-    def features(self, states: Tensor) -> Tensor:
+    def features(self, observations: ArrayLike) -> Array:
         """Standardised states, drawn in where a failure has strayed far."""
-        return _LINEAR_SPREADS * torch.asinh(self.states.forward(states) / _LINEAR_SPREADS)
+        centre, spread = self.states.centre.cpu().numpy(), self.states.spread.cpu().numpy()
+        states = state_tensor(observations, self.card.columns, self.read).cpu().numpy()
+        scaled = (states[:, self.kept] - centre) / (_LINEAR_SPREADS * spread)
+        return np.asarray(_LINEAR_SPREADS * np.arcsinh(scaled))
 
-    def outlook(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def inputs(self, features: Array, task: str | None) -> Array:
+        """What V reads."""
+        course = self.course(task)
+        return Place(course, features).description if course else features
+
+    def outlook(self, features: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """s + b(s), (batch, state), and B(s), (batch, action, state)."""
-        motion = self.motion(features).view(len(features), -1, features.shape[1])
-        return features.add(motion[:, 0], alpha=_MOTION_SCALE), _MOTION_SCALE * motion[:, 1:]
+        seen = torch.hstack([features, inputs]) if self.courses else features
+        motion = MOTION_SCALE * self.motion(seen).view(len(features), -1, features.shape[1])
+        return features + motion[:, 0], motion[:, 1:]
 
-    def logits(self, features: Tensor, task_bias: Tensor) -> Tensor:
-        """Each member's logit of V, (members, batch), for (members, batch, state) features."""
-        hidden = silu(self.first.forward(features * self.read) + task_bias)
+    def logits(self, inputs: Tensor, number: Tensor) -> Tensor:
+        """Each member's logit of V, (members, batch), for (members, batch, input) inputs."""
+        read, bias = self.told(number)
+        hidden = silu(self.first.forward(inputs * read) + bias)
         return self.last.forward(silu(self.second.forward(hidden)))[..., 0]
 
-    def _bias(self, task: str | None) -> Tensor:
-        known = self.card.tasks.index(task) if task in self.card.tasks else None
-        return self.for_task.new_zeros(()) if known is None else self.for_task[:, known, None]
+    def number(self, task: str | None) -> Tensor:
+        """The task's place among those that were learnt, or -1. The only one needs no naming."""
+        tasks, name = self.card.tasks, self._named(task)
+        return torch.tensor(tasks.index(name) if name in tasks else -1, device=self.read.device)
 
-    def _tensor(self, observations: ArrayLike) -> Tensor:
-        return state_tensor(observations, self.card.columns, self.read)
+    def told(self, number: Tensor) -> tuple[Tensor, Tensor]:
+        """For tasks by number: which inputs are read, and the first layer's bias."""
+        named = one_hot(number.expand(number.shape or (1,)) + 1, len(self.card.tasks) + 1)[..., 1:]
+        signs = torch.arange(len(self.read), device=number.device) < len(self.kept)
+        hidden = signs & (number[..., None] < 0) & bool(self.courses)
+        return self.read * ~hidden, named.to(self.read) @ self.for_task
+
+    def course(self, task: str | None) -> Course | None:
+        """The task's course, if this model has courses. One without a name serves any task."""
+        if not self.courses:
+            return None
+        for name in (self._named(task), ""):
+            if name in self.card.courses:
+                held = self.courses[self.card.courses.index(name)].named_buffers()
+                return Course(**{field: tensor.cpu().numpy() for field, tensor in held})
+        known = ", ".join(self.card.courses)
+        if task is None:
+            raise ModelError("The value model has several tasks.", f"Name one of: {known}.")
+        raise ModelError(
+            f"The value model has no demonstrations of '{task}', only of: {known}.",
+            "Add them with `recoup train course`.",
+        )
+
+    def set_course(self, task: str, course: Course) -> None:
+        """Add the task's course, or replace it."""
+        tensors = {f.name: torch.tensor(getattr(course, f.name)) for f in fields(course)}
+        held = dict(zip(self.card.courses, self.courses, strict=True)) | {task: _holding(tensors)}
+        self.courses = nn.ModuleList(held.values())
+        self.card = self.card.model_copy(update={"courses": tuple(held)})
+
+    def _named(self, task: str | None) -> str | None:
+        return task or (self.card.tasks[0] if len(self.card.tasks) == 1 else task)
 
 
-class Critic:
-    """A value model at a batch of states. Moves are mean actions, scaled to [-1, 1]."""
-
-    def __init__(self, model: ValueModel, drift: Tensor, gain: Tensor, task_bias: Tensor) -> None:
-        # The first layer is linear in the move, so all but the move is worked out once.
-        weight = model.first.weight * model.read[:, None]
-        self._offset = (drift @ weight).add_(model.first.bias).add_(task_bias)
-        self._gain = gain @ weight[:, None]
-        self._second, self._last, self._scaled = model.second, model.last, model.actions.forward
-        self._chunk = model.card.settings.chunk
-
-    def moves(self, chunks: Tensor) -> Tensor:
-        """From (..., steps, action) chunks in the actions' units, of which the first are run."""
-        return self._scaled(chunks[..., : self._chunk, :].mean(-2))
-
-    def scores(self, moves: Tensor) -> Tensor:
-        """Each member's score, (members, batch, options), for (batch, options, action) moves."""
-        inner = (self._offset[:, :, None] + moves @ self._gain).flatten(1, 2)
-        outer = self._second.forward(silu(inner))
-        return self._last.forward(silu(outer)).view(-1, *moves.shape[:2])
-
-    def slopes(self, moves: Tensor) -> Tensor:
-        """Each member's gradient of its score, (members, batch, action), at (batch, action) moves.
-
-        It is written out because autograd would cost several times the policy's own step.
-        """
-        backward = torch.ops.aten.silu_backward.default
-        inner = (moves.unsqueeze(2) * self._gain).sum(2).add_(self._offset)
-        outer = self._second.forward(silu(inner))
-        slope = backward(self._last.weight.mT.expand_as(outer), outer).bmm(self._second.weight.mT)
-        return torch.sum(self._gain * backward(slope, inner).unsqueeze(2), 3)
+def _holding(tensors: dict[str, Tensor]) -> nn.Module:
+    module = nn.Module()
+    for name, tensor in tensors.items():
+        module.register_buffer(name, tensor)
+    return module

@@ -5,8 +5,6 @@ leans to whichever is better, so that a good stretch of a failed attempt keeps i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 import torch
@@ -14,34 +12,24 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from recoup.curate.release.ledger import StoreLike
+from recoup.learn.demonstrations import course_of, demonstrations
 from recoup.learn.experience import Data, Experience, load_experience
 from recoup.learn.fitting import Progress, device_named, fit, seeded
+from recoup.learn.lookahead import Scorer
+from recoup.learn.steps import Steps, allowed_actions, ended, steps_of, usually_ignored
 from recoup.learn.value import ValueCard, ValueModel, ValueSettings
-from recoup.model.errors import ModelError, suggest
-from recoup.model.vocabulary import Outcome
+from recoup.model.errors import ModelError
 
 LEAST_OF_EACH = 5
 """The fewest successes, and the fewest negatives, to learn from."""
 
 _TRUST_BETTER, _TRUST_WORSE = 0.68, 0.12
 _TARGET_UPDATES = 6
-_JITTER = 0.1
+_JITTER, _COURSE_JITTER = 0.1, 0.2
 _WEIGHT_DECAY = 0.3
 _UNNAMED_SHARE = 0.5
 _LOOK_AHEAD = 1.5  # Chunks. An arm lags its commands, so one chunk shows only part of their effect.
-_RELATIVE = "to_object_x"
-_ABSOLUTE = ("hand_[xy]", "object_[xy]", "object_q?", "goal_?")
-
-
-@dataclass(frozen=True)
-class _Steps:
-    """All trajectories end to end. `left` counts a step's own and those after it."""
-
-    states: Tensor
-    moves: Tensor
-    left: Tensor
-    succeeded: Tensor
-    task: Tensor
+_PHASES = 24
 
 
 def train_value(
@@ -54,14 +42,7 @@ def train_value(
 ) -> ValueModel:
     """Learn from the unaided successes and the negatives of `data`; the rest is left out."""
     everything = load_experience(data, store=store)
-    if not everything.whole:
-        raise ModelError(
-            "A value model learns from how episodes end, but these are segments of them.",
-            "Build a release with the `value` recipe.",
-        )
-    used = everything.only(
-        t for t in everything if t.negative or t.assessment.outcome is Outcome.SUCCESS
-    )
+    used = ended(everything, "value model")
     negatives = sum(trajectory.negative for trajectory in used)
     _require_both(len(used) - negatives, negatives, len(everything) - len(used))
     model = fit_value(used, settings or ValueSettings(), device=device, progress=progress)
@@ -79,9 +60,9 @@ def fit_value(
     """`train_value` without its checks: every trajectory that is not a negative is a success."""
     where = device_named(device)
     negatives = sum(trajectory.negative for trajectory in experience)
-    if settings.ignore is None:
-        ignore = _ABSOLUTE if _RELATIVE in experience.columns.state else ()
-        settings = settings.model_copy(update={"ignore": ignore})
+    absolute = usually_ignored(experience.columns)
+    defaults = {"ignore": absolute, "phases": _PHASES if absolute else 0}
+    settings = settings.model_copy(update=defaults | settings.model_dump(exclude_none=True))
     card = ValueCard(
         settings=settings,
         columns=experience.columns,
@@ -91,13 +72,20 @@ def fit_value(
         negatives=negatives,
     )
     with seeded(settings.seed):
-        model = ValueModel(card).to(where)
-        steps = _steps(experience, settings.chunk, where)
-        model.read = _read(card).to(where)
-        model.states.fit_spread(steps.states[steps.succeeded])
-        model.actions.fit_range(_limits(experience).to(where))
-        _fit_motion(model, steps)
-        _fit_values(model, steps, progress)
+        model = ValueModel(card)
+        usual = np.concatenate([t.states for t in experience if not t.negative])
+        model.states.fit_spread(torch.from_numpy(usual[:, model.kept]))
+        model.actions.fit_range(allowed_actions(experience))
+        if settings.phases:
+            for task, shown in demonstrations(experience).items():
+                model.set_course(task, course_of(model, shown))
+        each = [(own := model.features(t.states), model.inputs(own, t.task)) for t in experience]
+        features, inputs = (
+            torch.from_numpy(np.concatenate(parts)).to(where) for parts in zip(*each, strict=True)
+        )
+        steps = steps_of(experience, settings.chunk, where)
+        _fit_motion(model.to(where), steps, features, inputs)
+        _fit_values(model, steps, inputs, progress)
     return _with_usual_slope(model.cpu().eval(), experience)
 
 
@@ -115,82 +103,37 @@ def _require_both(successes: int, negatives: int, left_out: int) -> None:
     )
 
 
-def _steps(experience: Experience, chunk: int, device: torch.device) -> _Steps:
-    numbers = {task: number for number, task in enumerate(experience.tasks)}
-    parts = [
-        (
-            t.states,
-            t.chunks(chunk).mean(1),
-            np.arange(len(t), 0, -1),
-            np.full(len(t), not t.negative),
-            np.full(len(t), numbers.get(t.task, -1)),
-        )
-        for t in experience
-    ]
-    joined = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return _Steps(*(torch.from_numpy(column).to(device) for column in joined))
-
-
-def _read(card: ValueCard) -> Tensor:
-    names, read = card.columns.state, torch.ones(len(card.columns.state))
-    for pattern in card.settings.ignore or ():
-        if not (matching := [i for i, name in enumerate(names) if fnmatchcase(name, pattern)]):
-            raise ModelError(f"No state column matches '{pattern}'.", suggest(pattern, names))
-        read[matching] = 0
-    if not read.any():
-        raise ModelError("Every state column is ignored.", "Leave at least one.")
-    return read
-
-
-def _limits(experience: Experience) -> Tensor:
-    """Rows that span the actions allowed: all that were seen, and any declared limits."""
-    rows = [trajectory.actions for trajectory in experience]
-    for trajectory in experience:
-        declared = trajectory.metadata.get("action_limits")
-        try:
-            limits = np.array(declared, dtype=np.float32)
-        except (TypeError, ValueError):
-            continue
-        if limits.shape == (2, rows[0].shape[1]) and np.isfinite(limits).all():
-            rows.append(limits)
-    return torch.from_numpy(np.concatenate(rows))
-
-
-def _fit_motion(model: ValueModel, steps: _Steps) -> None:
-    settings = model.card.settings
-    features, moves = model.features(steps.states), model.actions(steps.moves)
+def _fit_motion(model: ValueModel, steps: Steps, features: Tensor, inputs: Tensor) -> None:
+    settings, moves = model.card.settings, model.actions(steps.moves)
     ahead = (steps.left - 1).clamp(max=round(_LOOK_AHEAD * settings.chunk))
 
     def loss() -> Tensor:
         rows = torch.randint(len(features), (2 * settings.batch,), device=features.device)
-        drift, gain = model.outlook(features[rows])
+        drift, gain = model.outlook(features[rows], inputs[rows])
         reached = drift + (moves[rows, :, None] * gain).sum(1)
         return smooth_l1_loss(reached, features[rows + ahead[rows]], beta=0.05)
 
     fit(model.motion, loss, updates=1 + settings.updates * 2 // 3, learning_rate=1e-2)
 
 
-def _fit_values(model: ValueModel, steps: _Steps, progress: Progress | None) -> None:
+def _fit_values(model: ValueModel, steps: Steps, inputs: Tensor, progress: Progress | None) -> None:
     settings, device = model.card.settings, steps.left.device
-    features = model.features(steps.states)
+    jitter = _COURSE_JITTER if settings.phases else _JITTER
     outcomes = steps.succeeded * settings.discount ** (steps.left / settings.chunk)
     targets, done = outcomes, 0
     every = max(1, settings.updates // _TARGET_UPDATES)
-    # The last row stands for a task without a name, which is how a new task is met.
-    told = torch.eye(len(model.card.tasks) + 1, device=device)[:, :-1]
-
     draw = _sampler(steps.task, settings)
 
     def loss() -> Tensor:
         nonlocal targets, done
         if done and done % every == 0:
-            targets = _blended(model, steps, features, told, outcomes)
+            targets = _blended(model, steps, inputs, outcomes)
         done += 1
         rows = draw()
         unnamed = torch.rand(rows.shape, device=device) < _UNNAMED_SHARE
         task = torch.where(unnamed, -1, steps.task[rows])
-        seen = features[rows]
-        logits = model.logits(seen + _JITTER * torch.randn_like(seen), told[task] @ model.for_task)
+        seen = inputs[rows]
+        logits = model.logits(seen + jitter * torch.randn_like(seen), task)
         return binary_cross_entropy_with_logits(logits, targets[rows])
 
     fit(
@@ -226,15 +169,13 @@ def _sampler(task: Tensor, settings: ValueSettings) -> Callable[[], Tensor]:
 
 
 @torch.no_grad()
-def _blended(
-    model: ValueModel, steps: _Steps, features: Tensor, told: Tensor, outcomes: Tensor
-) -> Tensor:
+def _blended(model: ValueModel, steps: Steps, inputs: Tensor, outcomes: Tensor) -> Tensor:
     settings = model.card.settings
     values = torch.cat(
         [
-            model.logits(part.expand(settings.members, -1, -1), told[task] @ model.for_task)
+            model.logits(part.expand(settings.members, -1, -1), task)
             for part, task in zip(
-                torch.split(features, 1024), torch.split(steps.task, 1024), strict=True
+                torch.split(inputs, 1024), torch.split(steps.task, 1024), strict=True
             )
         ],
         dim=1,
@@ -249,15 +190,11 @@ def _blended(
     return targets
 
 
-@torch.no_grad()
 def _with_usual_slope(model: ValueModel, experience: Experience) -> ValueModel:
     """The median length of the gradient along the successes, by which strengths are measured."""
     successes = [trajectory for trajectory in experience if not trajectory.negative]
-    lengths = []
-    for trajectory in successes[:: len(successes) // 100 + 1]:
-        chunk = model.card.settings.chunk
-        critic = model.at(trajectory.states[::chunk], trajectory.task)
-        moves = critic.moves(torch.from_numpy(trajectory.chunks(chunk)[::chunk]))
-        lengths.append(critic.slopes(moves).mean(0).norm(dim=1))
-    model.usual_slope = torch.cat(lengths).median().clamp(min=1e-6)
+    some = successes[:: len(successes) // 50 + 1]
+    slopes = [Scorer(model, trajectory.task).slopes_along([trajectory]) for trajectory in some]
+    length = np.median(np.linalg.norm(np.concatenate(slopes), axis=1))
+    model.usual_slope = torch.tensor(max(float(length), 1e-6))
     return model

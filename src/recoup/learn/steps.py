@@ -1,0 +1,107 @@
+"""What value models and critics both take from experience: steps that know how they ended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+from torch import Tensor
+
+from recoup.learn.experience import Columns, Experience
+from recoup.model.errors import ModelError, suggest
+from recoup.model.vocabulary import Outcome
+
+
+def _one_or_more(given: object) -> object:
+    listed = [given] if isinstance(given, str) else given
+    return [each for each in listed if each != ""] if isinstance(listed, list | tuple) else listed
+
+
+Patterns = Annotated[tuple[str, ...] | None, BeforeValidator(_one_or_more)]
+"""Patterns of state columns, such as `goal_*`. An empty one stands for no column."""
+
+_RELATIVE = "to_object_x"
+_ABSOLUTE = ("hand_[xy]", "object_[xy]", "object_q?", "goal_?")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """All trajectories end to end. `left` counts a step's own and those after it.
+
+    `moves` is the mean action of the chunk that begins at each step.
+    """
+
+    states: Tensor
+    moves: Tensor
+    left: Tensor
+    succeeded: Tensor
+    task: Tensor
+
+
+def ended(experience: Experience, learner: str) -> Experience:
+    """The unaided successes and the negatives."""
+    if not experience.whole:
+        raise ModelError(
+            f"A {learner} learns from how episodes end, but these are segments of them.",
+            "Build a release with the `value` recipe.",
+        )
+    return experience.only(
+        t for t in experience if t.negative or t.assessment.outcome is Outcome.SUCCESS
+    )
+
+
+def steps_of(experience: Experience, chunk: int, device: torch.device) -> Steps:
+    """Every trajectory that is not a negative counts as a success."""
+    numbers = {task: number for number, task in enumerate(experience.tasks)}
+    parts = [
+        (
+            t.states,
+            t.chunks(chunk).mean(1),
+            np.arange(len(t), 0, -1),
+            np.full(len(t), not t.negative),
+            np.full(len(t), numbers.get(t.task, -1)),
+        )
+        for t in experience
+    ]
+    joined = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Steps(*(torch.from_numpy(column).to(device) for column in joined))
+
+
+def usually_ignored(columns: Columns) -> tuple[str, ...]:
+    """The simulator's absolute positions, for which it also has relative ones."""
+    return _ABSOLUTE if _RELATIVE in columns.state else ()
+
+
+def columns_matching(names: Sequence[str], patterns: Sequence[str]) -> NDArray[np.bool_]:
+    """For each state column, whether a pattern matches it. Each pattern must match some."""
+    matched = np.zeros(len(names), dtype=bool)
+    for pattern in patterns:
+        if not any(matching := [fnmatchcase(name, pattern) for name in names]):
+            raise ModelError(f"No state column matches '{pattern}'.", suggest(pattern, names))
+        matched |= matching
+    return matched
+
+
+def columns_read(columns: Columns, ignore: Sequence[str]) -> Tensor:
+    """1 for each state column that is not ignored, else 0."""
+    if (ignored := columns_matching(columns.state, ignore)).all():
+        raise ModelError("Every state column is ignored.", "Leave at least one.")
+    return torch.from_numpy(~ignored).float()
+
+
+def allowed_actions(experience: Experience) -> Tensor:
+    """Rows that span the actions allowed: all that were seen, and any declared limits."""
+    rows = [trajectory.actions for trajectory in experience]
+    for trajectory in experience:
+        declared = trajectory.metadata.get("action_limits")
+        try:
+            limits = np.array(declared, dtype=np.float32)
+        except (TypeError, ValueError):
+            continue
+        if limits.shape == (2, rows[0].shape[1]) and np.isfinite(limits).all():
+            rows.append(limits)
+    return torch.from_numpy(np.concatenate(rows))
