@@ -105,17 +105,18 @@ def test_fingers_that_shut_on_nothing_and_an_idle_arm_are_told_apart():
     assert (early.label().mode, idle.label.mode) == ("grasp_slip", "timeout")
 
 
-def test_the_arm_withdraws_without_a_reset_and_a_retry_can_succeed():
+def test_the_arm_puts_down_what_it_holds_and_a_retry_can_succeed():
     world = TASK.start(1)
     start = world.observation
-    drive(world, lifted)
+    drive(world, lambda w: np.linalg.norm(w.observation[OBJECT] - start[OBJECT]) > 0.08)
     for action in world.withdrawal():
         world.step(action)
     assert np.linalg.norm(world.observation[HAND] - start[HAND]) < 0.011
     assert world.observation[GRIPPER] > 0.9
-    assert np.linalg.norm(world.observation[OBJECT] - start[OBJECT]) > 0.01
+    assert 0 < np.linalg.norm(world.observation[OBJECT] - start[OBJECT]) < 0.02
+    assert world.label().outcome == "incomplete"
     label = drive(world, lambda w: w.ended or w.steps > 300).label()
-    assert (label.outcome, label.recovered) == ("success", True)
+    assert (label.outcome, label.mode) == ("success", None)
 
 
 def test_a_change_to_one_world_stays_out_of_the_others():

@@ -8,8 +8,6 @@ import numpy as np
 from recoup.gates.base import Subject
 from recoup.gates.rig.profile import Profile
 from recoup.gates.rig.recording import Event, Recording, is_exploring
-from recoup.model.contract import PerColumn
-from recoup.model.errors import ContractError, suggest
 from recoup.model.finding import Finding
 from recoup.model.stream import Floats, Signal
 from recoup.model.vocabulary import Severity
@@ -81,18 +79,3 @@ def finding(
         end_s=event.end_s,
         **{"value": abs(event.size), "limit": event.limit, **fields},
     )
-
-
-def per_column(stated: PerColumn | None, profile: Profile, key: str) -> Floats:
-    """A contract's number for each column, NaN where it gives none."""
-    where = f"The contract's '{key}' for '{profile.name}'"
-    if isinstance(stated, dict):
-        for name in stated.keys() - set(profile.names):
-            raise ContractError(f"{where} names no column '{name}'.", suggest(name, profile.names))
-        return np.array([stated.get(name, np.nan) for name in profile.names])
-    if isinstance(stated, tuple) and len(stated) != profile.width:
-        raise ContractError(
-            f"{where} has {len(stated)} numbers for {profile.width} columns.",
-            "Give one number for all, one per column, or a table by column name.",
-        )
-    return np.broadcast_to(np.array(np.nan if stated is None else stated, float), profile.width)

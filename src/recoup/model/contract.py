@@ -2,15 +2,17 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from recoup.model.episode import Episode
 from recoup.model.errors import ContractError, suggest
 from recoup.model.resolution import Rule
 from recoup.model.settings import Settings, parse_settings, parse_toml
-from recoup.model.stream import Camera, Signal, Stream
+from recoup.model.stream import Camera, Floats, Signal, Stream
 from recoup.model.vocabulary import MODES, Quantity, Role
 
 CONTRACT_SCHEMA = 1
@@ -203,6 +205,21 @@ def column_positions(signal: Signal, columns: Columns) -> tuple[int, ...]:
                 suggest(str(column), names),
             )
     return tuple(names.index(c) if isinstance(c, str) else c for c in columns)
+
+
+def per_column(stated: PerColumn | None, stream: str, names: Sequence[str], key: str) -> Floats:
+    """A contract's number for each of a stream's columns, NaN where it gives none."""
+    where = f"The contract's '{key}' for '{stream}'"
+    if isinstance(stated, dict):
+        for name in stated.keys() - set(names):
+            raise ContractError(f"{where} names no column '{name}'.", suggest(name, names))
+        return np.array([stated.get(name, np.nan) for name in names])
+    if isinstance(stated, tuple) and len(stated) != len(names):
+        raise ContractError(
+            f"{where} has {len(stated)} numbers for {len(names)} columns.",
+            "Give one number for all, one per column, or a table by column name.",
+        )
+    return np.broadcast_to(np.array(np.nan if stated is None else stated, float), len(names))
 
 
 def _described(stream: Stream, spec: StreamSpec) -> Stream:

@@ -25,7 +25,8 @@ class GymTask:
     """The environment registered as `id` (`module:id` imports it first), or the one from `make`.
 
     A scene is the seed of `reset`, observations are flattened, and success is `success` or
-    `is_success` in a step's info.
+    `is_success` in a step's info. For retries, `failure` or `is_failure` there ends an attempt but
+    not the scene, and the environment may have a method `withdrawal`; see `World`.
     """
 
     id: str
@@ -85,7 +86,7 @@ class GymWorld:
         self.env = env
         self.observation = self._flat(env.reset(seed=scene)[0])
         self.steps = 0
-        self.succeeded = self.ended = False
+        self.succeeded = self.ended = self.failed = False
 
     def step(self, action: ArrayLike) -> None:
         """See `World.step`. The environment's own time limit is left to the caller."""
@@ -95,11 +96,13 @@ class GymWorld:
         self.observation = self._flat(observation)
         self.steps += 1
         self.succeeded |= bool(info.get("success", info.get("is_success", False)))
+        self.failed |= bool(info.get("failure", info.get("is_failure", False)))
         self.ended = self.succeeded or bool(terminated)
 
     def withdrawal(self) -> Iterator[Floats]:
-        """Nothing: Gymnasium knows no home position."""
-        return iter(())
+        """The environment's own, or else nothing: Gymnasium knows no home position."""
+        yield from getattr(self.env.unwrapped, "withdrawal", tuple)()
+        self.failed = False
 
     def render(self, width: int = 128, height: int = 128) -> Picture:
         """The environment's own picture, resampled."""
@@ -118,7 +121,7 @@ class GymWorld:
             author="gymnasium",
             source=LabelSource.SIMULATOR,
             outcome=Outcome.SUCCESS if self.succeeded else Outcome.FAILURE,
-            mode=None if self.ended else "timeout",
+            mode=None if self.ended or self.failed else "timeout",
         )
 
     def _flat(self, observation: Any) -> Floats:

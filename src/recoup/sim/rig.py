@@ -22,7 +22,7 @@ from recoup.model.vocabulary import Quantity, Role
 from recoup.runtime.files import PathLike
 from recoup.sim.operators import OPERATORS, Operator, operator_named
 from recoup.sim.rig_faults import Link, RigFaults
-from recoup.sim.tasks import ACTION, GYM_PREFIX, STATE, Task, World, open_task, scenes
+from recoup.sim.tasks import ACTION, GYM_PREFIX, STATE, Task, World, attempt_over, open_task, scenes
 from recoup.store.store import Store
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ class SimulatedRig:
         attempt.annotate(scene=scene, reset_proof={"scene": scene, "state": world.observation})
         sensors = _Sensors(self, attempt, faults or self.faults, scene, world.observation)
         action, steps = np.zeros(len(task.spaces.action)), 0
-        while attempt.running and not world.ended and steps < task.horizon:
+        while attempt.running and not attempt_over(world) and steps < task.horizon:
             seen = sensors.read(world, partial(self._render, world))
             if helper is not None and attempt.intervention_requested:
                 attempt.take_over()

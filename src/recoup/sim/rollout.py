@@ -17,7 +17,7 @@ from recoup.model.stream import Clock, Floats, Signal, nominal_times
 from recoup.model.vocabulary import SUCCESSES, ClockKind, Role
 from recoup.runtime.executor import Executor, LocalExecutor
 from recoup.sim.operators import Operator
-from recoup.sim.tasks import ACTION, STATE, Spaces, Task, open_task
+from recoup.sim.tasks import ACTION, STATE, Spaces, Task, attempt_over, open_task
 
 BATCH = 50
 """Scenes in a job. It is fixed so that results do not depend on the number of workers."""
@@ -112,9 +112,7 @@ def stream_rollouts(
     """`roll_out`, yielding each batch's attempts as it finishes."""
     if not (math.isfinite(noise) and noise >= 0):
         raise UsageError(f"Noise cannot be {noise}.", "Give 0 or more, such as 0.25.")
-    numbers = list(scenes)
-    if min([seed, *numbers]) < 0:
-        raise UsageError("Scenes and seeds cannot be negative.", "Give 0 or more.")
+    numbers = checked_scenes(scenes, seed)
     batches = [numbers[first : first + BATCH] for first in range(0, len(numbers), BATCH)]
     work = partial(_run, open_task(task), actor, noise, seed)
     for batch in (executor or LocalExecutor(1)).map(work, batches):
@@ -131,22 +129,22 @@ def _run(
 ) -> list[Rollout]:
     spaces, horizon = task.spaces, task.horizon
     low, high = np.array(spaces.low), np.array(spaces.high)
-    spread = noise * _half_range(spaces)
+    spread = noise * spaces.noise_scale
     worlds = [task.start(scene) for scene in scenes]
     decide = _decider(task, actor, [np.random.default_rng([seed, scene, 1]) for scene in scenes])
     noises = [np.random.default_rng([seed, scene, 2]) for scene in scenes]
     states = [[world.observation] for world in worlds]
     actions: list[list[Floats]] = [[] for _ in worlds]
-    while live := [i for i, w in enumerate(worlds) if not w.ended and w.steps < horizon]:
-        chunks = _checked(decide(live, np.stack([states[i][-1] for i in live])), len(live), spaces)
-        for i, chunk in zip(live, chunks, strict=True):
+    while live := [i for i, w in enumerate(worlds) if not attempt_over(w) and w.steps < horizon]:
+        proposed = decide(live, np.stack([states[i][-1] for i in live]))
+        for i, chunk in zip(live, checked_chunks(proposed, len(live), spaces), strict=True):
             world = worlds[i]
             executed = np.clip(chunk + spread * noises[i].normal(size=len(spread)), low, high)
             for action in executed[: horizon - world.steps]:
                 world.step(action)
                 actions[i].append(action)
                 states[i].append(world.observation)
-                if world.ended:
+                if attempt_over(world):
                     break
     hits = [getattr(world, "collided", None) for world in worlds]
     return [
@@ -162,14 +160,16 @@ def _decider(task: Task, actor: Policy | Operator, rngs: list[np.random.Generato
     return lambda live, seen: np.array([[controls[i](seen[row])] for row, i in enumerate(live)])
 
 
-def _half_range(spaces: Spaces) -> Floats:
-    half = np.subtract(spaces.high, spaces.low) / 2
-    half[~np.isfinite(half)] = 1.0
-    half[list(spaces.grippers)] = 0.0
-    return np.asarray(half, dtype=np.float64)
+def checked_scenes(scenes: Iterable[int], seed: int) -> list[int]:
+    """The scenes as a list, if they and the seed can seed a generator."""
+    numbers = list(scenes)
+    if min([seed, *numbers]) < 0:
+        raise UsageError("Scenes and seeds cannot be negative.", "Give 0 or more.")
+    return numbers
 
 
-def _checked(proposed: Floats, count: int, spaces: Spaces) -> Floats:
+def checked_chunks(proposed: Floats, count: int, spaces: Spaces) -> Floats:
+    """A policy's answer to `count` observations, if it can be executed."""
     chunks, width = np.asarray(proposed, dtype=np.float64), len(spaces.action)
     if chunks.ndim != 3 or chunks.shape[::2] != (count, width) or not chunks.shape[1]:
         raise UsageError(

@@ -44,7 +44,11 @@ hand's target by 1 cm, or closes the gripper; `gripper` in the observation is 1 
 
 _HORIZONS = {"pick-place": 100, "peg-insert-side": 140, "assembly": 140, "coffee-pull": 120}
 _USUAL_HORIZON = 160
-_WITHDRAWAL_STEPS = 72
+_WITHDRAWAL_STEPS = 72  # At most, for the way back and again for the way home.
+LONGEST_WITHDRAWAL = 2 * _WITHDRAWAL_STEPS
+_FLICKER_STEPS = 6
+_ARRIVED_M, _LOOK_BACK_M = 0.005, 0.05
+_GAIN = 25
 _BRUSH_M = 0.002
 
 _FINISH: dict[str, tuple[str | None, float]] = {
@@ -116,6 +120,7 @@ class SawyerWorld:
         self._of_object = (model.body_weldid[model.geom_bodyid] == body).tolist()
         self._of_arm = (model.body_rootid[model.geom_bodyid] == model.body("hand").rootid).tolist()
         self._moments: list[Moment] = []
+        self._path: list[Floats] = []
         self.steps = 0
         self.succeeded = self.ended = self.holding = self.collided = False
         self.observation = self._observe()
@@ -146,6 +151,7 @@ class SawyerWorld:
         self.steps += 1
         self.observation = seen = self._observe()
         contacts = data.contact.geom.tolist()
+        self._path.append(seen[HAND])
         self.holding = self._both_pads_touch(contacts)
         self.collided = self.collided or self._arm_hits(contacts, data)
         tip = seen[OBJECT] if self._tip is None else self._tip
@@ -167,16 +173,12 @@ class SawyerWorld:
         self.observation = self._observe()
 
     def withdrawal(self) -> Iterator[Floats]:
-        """Let go, rise to the starting height, and go back."""
-        for _ in range(_WITHDRAWAL_STEPS):
-            way = self._home - self.observation[HAND]
-            if self.observation[GRIPPER] < 0.9:
-                way = np.zeros(3)
-            elif _length(way) < 0.01:
-                return
-            elif way[2] > 0.08:
-                way[:2] = 0
-            yield np.append(np.clip(25 * way, -1, 1), -1.0)
+        """Take what is held back to where it was picked up, let go, rise, and go home."""
+        held = [step for step, moment in enumerate(self._moments) if moment.holding]
+        if held and held[-1] >= len(self._moments) - _FLICKER_STEPS:
+            yield from self._retrace(np.array(self._path[held[0] :]))
+        yield from self._go_home()
+        self._moments, self._path = [], []
 
     def render(self, width: int = 128, height: int = 128, camera: str = "corner4") -> Picture:
         """See `World.render`. `gripperPOV` and `behindGripper` are cameras on the wrist."""
@@ -185,6 +187,27 @@ class SawyerWorld:
     def label(self) -> Label:
         """See `World.label`."""
         return true_label(self._moments, succeeded=self.succeeded, rate_hz=SPACES.rate_hz)
+
+    def _retrace(self, path: Floats) -> Iterator[Floats]:
+        """Back along the hand's own path, which is known to be free, skipping any loops."""
+        for _ in range(_WITHDRAWAL_STEPS):
+            ways = path - self.observation[HAND]
+            distances = np.linalg.norm(ways, axis=1)
+            if distances[0] < _ARRIVED_M:
+                return
+            aim = np.argmax(distances <= max(_LOOK_BACK_M, distances.min()))
+            yield np.append(np.clip(_GAIN * ways[aim], -1, 1), 1.0)
+
+    def _go_home(self) -> Iterator[Floats]:
+        for _ in range(_WITHDRAWAL_STEPS):
+            way = self._home - self.observation[HAND]
+            if self.observation[GRIPPER] < 0.9:
+                way = np.zeros(3)
+            elif _length(way) < _ARRIVED_M:
+                return
+            elif way[2] > 0.08:
+                way[:2] = 0
+            yield np.append(np.clip(_GAIN * way, -1, 1), -1.0)
 
     def _load(self) -> Physics:
         shared = self._physics

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from recoup.model.errors import UsageError
@@ -39,11 +40,20 @@ class Spaces:
     grippers: tuple[int, ...] = ()
     quantity: Quantity = Quantity.UNKNOWN
 
+    @property
+    def noise_scale(self) -> Floats:
+        """What noise of size 1 means: half of each action's range, and nothing for a gripper."""
+        half = np.subtract(self.high, self.low) / 2
+        half[~np.isfinite(half)] = 1.0
+        half[list(self.grippers)] = 0.0
+        return np.asarray(half, dtype=np.float64)
+
 
 class World(Protocol):
     """One scene in progress. Worlds are independent, and the caller enforces the time limit.
 
     `succeeded` stays true once the task is done. `ended` means that no more steps are of use.
+    A world may also have `failed`: this attempt is lost, but another could follow a withdrawal.
     """
 
     observation: Floats
@@ -55,7 +65,10 @@ class World(Protocol):
         """Apply one action, clipped to the limits."""
 
     def withdrawal(self) -> Iterator[Floats]:
-        """Actions that take the arm home and leave the scene be. `step` each before the next."""
+        """Actions that take the arm home without a reset. `step` each before the next.
+
+        After the last of them, `label` and `failed` speak of a new attempt.
+        """
 
     def render(self, width: int = 128, height: int = 128) -> Picture:
         """A picture of the scene, (height, width, 3) in RGB order."""
@@ -81,6 +94,11 @@ class Task(Protocol):
 
     def start(self, scene: int) -> World:
         """The start state with this number."""
+
+
+def attempt_over(world: World) -> bool:
+    """Whether the environment has ended the attempt, or the whole scene."""
+    return world.ended or getattr(world, "failed", False)
 
 
 def open_task(task: str | Task) -> Task:

@@ -13,8 +13,8 @@ from recoup.gates.rig.evidence import pauses, spikes
 from recoup.gates.rig.profile import Mask, Profile
 from recoup.gates.rig.recording import Event, Recording, merged
 from recoup.gates.rig.track import Track, clean
-from recoup.gates.signals import amount, finding, largest, per_column, recording_of
-from recoup.model.contract import StreamSpec
+from recoup.gates.signals import amount, finding, largest, recording_of
+from recoup.model.contract import StreamSpec, per_column
 from recoup.model.finding import Finding, Unchecked
 from recoup.model.stream import Floats, Signal
 from recoup.model.vocabulary import Role, Severity
@@ -47,7 +47,7 @@ def outside_bounds(subject: Subject, track: Track, slack: float) -> list[Event] 
     margin = slack * profile.scale
     found = []
     for sign, key in ((1, "upper"), (-1, "lower")):
-        bound = per_column(getattr(spec, key), profile, key)
+        bound = per_column(getattr(spec, key), profile.name, profile.names, key)
         for event in beyond(track, sign * recorded, sign * bound + margin):
             span, limit = (event.start_s, event.end_s), float(bound[event.columns[0]])
             found.append(Event(track.name, event.columns, *span, sign * event.size, limit, key))
@@ -135,7 +135,7 @@ class Velocity(Gate):
         change = steps_of(speed) / durations[1:] * ~(track.broken[1:] | track.broken[:-1])
         found = []
         for key, values, order in (("max_velocity", speed, 1), ("max_acceleration", change, 2)):
-            limit = per_column(getattr(spec, key), profile, key)
+            limit = per_column(getattr(spec, key), profile.name, profile.names, key)
             slack = self.tolerance * limit + order * profile.jitter / 2 / track.period_s ** (
                 order - profile.rate
             )
@@ -246,8 +246,16 @@ def _at_bounds(track: Track, spec: StreamSpec | None) -> Mask | None:
     upper = np.where(profile.moving, bound, np.nan)
     lower = -upper
     if spec is not None:
-        lower = lower if spec.lower is None else per_column(spec.lower, profile, "lower")
-        upper = upper if spec.upper is None else per_column(spec.upper, profile, "upper")
+        lower = (
+            lower
+            if spec.lower is None
+            else per_column(spec.lower, profile.name, profile.names, "lower")
+        )
+        upper = (
+            upper
+            if spec.upper is None
+            else per_column(spec.upper, profile.name, profile.names, "upper")
+        )
     if np.isnan(upper[arm]).all() and np.isnan(lower[arm]).all():
         return None
     slack = 1e-4 * profile.scale
