@@ -59,6 +59,7 @@ from .formats.base import Scope as Scope
 from .formats.conformance import ReaderConformance as ReaderConformance
 from .formats.discovery import open_datasets as open_datasets
 from .formats.file_reader import FileReader as FileReader
+from .learn.demonstrations import add_courses as add_courses
 from .learn.experience import load_experience as load_experience
 from .learn.guidance import BestOfN as BestOfN
 from .learn.guidance import Guide as Guide
@@ -70,6 +71,11 @@ from .learn.policy import train_policy as train_policy
 from .learn.prediction.model import Predictor as Predictor
 from .learn.prediction.scoring import predict as predict
 from .learn.prediction.training import train_predictor as train_predictor
+from .learn.retry.critic import ChunkCritic as ChunkCritic
+from .learn.retry.critic import CriticSettings as CriticSettings
+from .learn.retry.critic import train_critic as train_critic
+from .learn.retry.runner import RetrySettings as RetrySettings
+from .learn.retry.runner import retry as retry
 from .learn.strength import best_strength as best_strength
 from .learn.strength import choose_strength as choose_strength
 from .learn.value import ValueModel as ValueModel
@@ -90,6 +96,9 @@ from .sim.gym_task import GymTask as GymTask
 from .sim.rig import SimulatedRig as SimulatedRig
 from .sim.rig_faults import RigFaults as RigFaults
 from .sim.rollout import roll_out as roll_out
+from .sim.tasks import Spaces as Spaces
+from .sim.tasks import Task as Task
+from .sim.tasks import World as World
 from .sim.tasks import scenes as scenes
 from .sim.wrapper import RecordAttempts as RecordAttempts
 from .store.extract import extract as extract
@@ -98,6 +107,10 @@ from .store.record import Record as Record
 from .store.store import Store as Store
 from .store.verify import verify as verify
 from .web.server import serve as serve
+from .workflows.improvement.run import improve as improve
+from .workflows.improvement.settings import ImproveSettings as ImproveSettings
+from .workflows.loop import run_loop as run_loop
+from .workflows.retries import record_retries as record_retries
 from .workflows.rollouts import record_rollouts as record_rollouts
 
 __version__: str

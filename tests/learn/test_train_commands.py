@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from support.cli import recoup
-from support.learning import GATE, Veering, episodes
+from support.learning import GATE, Veering, demonstrations, episodes, value_with_course
 from support.store import label
 
 from recoup import Filter, Store, build_release, keep_episodes, open_release, record_rollouts
@@ -53,6 +53,18 @@ def test_rollouts_are_guided_at_the_chosen_strength_and_kept_as_attempts():
     assert records[0].metadata["exploration_noise"] == 0.05
 
 
+def test_a_new_task_is_added_from_a_release_of_its_demonstrations():
+    value_with_course().save("general.safetensors")
+    with Store.open("shown", create=True) as store:
+        keep_episodes(store, demonstrations("new"))
+        build_release("value", name="d", store=store)
+    line = "train", "course", "d", "--value", "general.safetensors", "--store", "shown"
+    assert f"{GATE.name}, new" in recoup(*line).out
+    again = recoup(*line, "--json").json
+    assert (again["tasks"], again["courses"]) == ([GATE.name], [GATE.name, "new"])
+    assert [origin["release"] for origin in again["origins"]] == ["d"]
+
+
 def test_training_scenes_are_new_each_time_and_test_scenes_stay_out_of_training():
     def run(**options):
         done = record_rollouts(GATE, Veering(), episodes=3, noise=0.2, store="own", **options)
@@ -88,6 +100,7 @@ def test_an_evaluation_release_is_never_trained_on():
         ("train policy r --set execute=9", "cannot execute 9 of 8"),
         ("train policy r --out policy.pt", "ending in .safetensors"),
         ("train value nothing", "nothing"),
+        ("train course r --value value.safetensors", "--set phases=24"),
         ("rollout pick-plaec --operator expert", "Did you mean 'pick-place'"),
         ("rollout pick-place", "either a policy or an operator"),
         ("rollout pick-place --policy policy.safetensors", "'pick-place' has 20"),

@@ -30,6 +30,8 @@ _COMMAND_MODULES = (
     "train",
     "rollout",
     "predict",
+    "retry",
+    "improve",
     "regress",
     "prove",
     "serve",

@@ -38,6 +38,8 @@ BestOfOption = Annotated[
 SceneSeedOption = Annotated[
     int, typer.Option("--seed", metavar="N", help="Picks the scenes and every random draw.")
 ]
+SplitOption = Annotated[Scenes, typer.Option(case_sensitive=False, help="Which scenes to use.")]
+DatasetOption = Annotated[str, typer.Option(metavar="NAME", help="The dataset to keep them in.")]
 WorkersOption = Annotated[int, typer.Option("--workers", metavar="N", help="Processes to use.")]
 
 
@@ -60,13 +62,9 @@ def rollout(
     noise: Annotated[
         float, typer.Option(metavar="X", help="Action noise; 1 is half an action's range.")
     ] = 0.0,
-    split: Annotated[
-        Scenes, typer.Option(case_sensitive=False, help="Which scenes to use.")
-    ] = Scenes.TRAIN,
+    split: SplitOption = Scenes.TRAIN,
     seed: SceneSeedOption = 0,
-    dataset: Annotated[
-        str, typer.Option(metavar="NAME", help="The dataset to keep them in.")
-    ] = "rollouts",
+    dataset: DatasetOption = "rollouts",
     keep: Annotated[bool, typer.Option(help="Keep each rollout as an attempt.")] = True,
     workers: BatchWorkersOption = None,
     executor: options.ExecutorOption = ExecutorName.LOCAL,

@@ -1,5 +1,7 @@
-"""`recoup train policy`, `value` and `strength`."""
+"""`recoup train policy`, `value`, `course`, `critic` and `strength`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -10,6 +12,7 @@ from recoup.cli.rollout import BestOfOption, SceneSeedOption, TaskArgument, Work
 from recoup.model.errors import UsageError
 
 if TYPE_CHECKING:
+    from recoup.learn.files import Model
     from recoup.model.settings import Settings
 
 S = TypeVar("S", bound="Settings")
@@ -35,6 +38,10 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as width=128. Repeatable."),
 ]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="State columns not to judge by. Repeatable."),
+]
 DeviceOption = Annotated[str, typer.Option("--device", metavar="NAME", help="cpu, cuda or auto.")]
 
 
@@ -58,31 +65,19 @@ def policy(
     as_json: options.JsonOption = False,
 ) -> None:
     """Train a diffusion or flow-matching policy to imitate a release."""
-    from recoup.learn.experience import load_experience
-    from recoup.learn.files import check_destination
     from recoup.learn.policy import PolicySettings, train_policy
     from recoup.report.training import print_policy
 
     settings = settings_from(PolicySettings, others, sampler=sampler, updates=updates, seed=seed)
-    check_destination(out)
-    data = load_experience(releases, store=store, state=state or (), action=action)
-    with options.progress_bar("Training") as progress:
-        model = train_policy(data, settings, device=device, progress=progress)
-    path = model.save(out)
-    if as_json:
-        options.print_json({"path": str(path), **model.as_json()})
-    else:
-        print_policy(model.card, path)
+    fit = partial(train_policy, settings=settings, device=device)
+    _train(fit, releases, store, state, action, out, None if as_json else print_policy)
 
 
 @train_app.command()
 def value(
     releases: ReleasesArgument,
     out: OutOption = Path("value.safetensors"),
-    ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATTERN", help="State columns not to judge by. Repeatable."),
-    ] = None,
+    ignore: IgnoreOption = None,
     state: StateOption = None,
     action: ActionOption = None,
     updates: UpdatesOption = None,
@@ -93,23 +88,52 @@ def value(
     as_json: options.JsonOption = False,
 ) -> None:
     """Train the value model that steers a policy, from successes and failures."""
-    from recoup.learn.experience import load_experience
-    from recoup.learn.files import check_destination
     from recoup.learn.value import ValueSettings
     from recoup.learn.value_training import train_value
     from recoup.report.training import print_value
 
-    patterns = None if ignore is None else [pattern for pattern in ignore if pattern]
-    settings = settings_from(ValueSettings, others, ignore=patterns, updates=updates, seed=seed)
-    check_destination(out)
-    data = load_experience(releases, store=store, state=state or (), action=action)
-    with options.progress_bar("Training") as progress:
-        model = train_value(data, settings, device=device, progress=progress)
-    path = model.save(out)
-    if as_json:
-        options.print_json({"path": str(path), **model.as_json()})
-    else:
-        print_value(model.card, path)
+    settings = settings_from(ValueSettings, others, ignore=ignore, updates=updates, seed=seed)
+    fit = partial(train_value, settings=settings, device=device)
+    _train(fit, releases, store, state, action, out, None if as_json else print_value)
+
+
+@train_app.command()
+def course(
+    releases: ReleasesArgument,
+    value: Annotated[Path, typer.Option(metavar="FILE", help="The course is written into it.")],
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Let a value model steer a new task, from that task's demonstrations alone."""
+    from recoup.learn.demonstrations import add_courses
+    from recoup.learn.value import ValueModel
+    from recoup.report.training import print_value
+
+    model = add_courses(ValueModel.load(value), releases, store=store)
+    _save(model, value, None if as_json else print_value)
+
+
+@train_app.command()
+def critic(
+    releases: ReleasesArgument,
+    out: OutOption = Path("critic.safetensors"),
+    ignore: IgnoreOption = None,
+    state: StateOption = None,
+    action: ActionOption = None,
+    updates: UpdatesOption = None,
+    seed: SeedOption = 0,
+    others: SetOption = None,
+    device: DeviceOption = "cpu",
+    store: options.StoreOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Train the critic that tells a retry where an attempt went wrong."""
+    from recoup.learn.retry.critic import CriticSettings, train_critic
+    from recoup.report.training import print_critic
+
+    settings = settings_from(CriticSettings, others, ignore=ignore, updates=updates, seed=seed)
+    fit = partial(train_critic, settings=settings, device=device)
+    _train(fit, releases, store, state, action, out, None if as_json else print_critic)
 
 
 @train_app.command()
@@ -154,14 +178,54 @@ def strength(
         print_strength(chosen, path)
 
 
+def _train(
+    fit: Callable[..., "Model"],
+    releases: list[str],
+    store: str | None,
+    state: list[str] | None,
+    action: str | None,
+    out: Path,
+    show: Callable[[Any, Path], None] | None,
+) -> None:
+    """Fit a model to the releases and save it."""
+    from recoup.learn.experience import load_experience
+    from recoup.learn.files import check_destination
+
+    check_destination(out)
+    data = load_experience(releases, store=store, state=state or (), action=action)
+    with options.progress_bar("Training") as progress:
+        model = fit(data, progress=progress)
+    _save(model, out, show)
+
+
+def _save(model: "Model", out: Path, show: Callable[[Any, Path], None] | None) -> None:
+    """Without `show`, the model is printed as JSON."""
+    path = model.save(out)
+    if show:
+        show(model.card, path)
+    else:
+        options.print_json({"path": str(path), **model.as_json()})
+
+
 def settings_from(kind: type[S], pairs: list[str] | None, **named: Any) -> S:
-    """Settings from the options that were given, and from `--set` pairs."""
+    """Settings from the options that were given, and from `--set` pairs.
+
+    A dotted key changes one setting of a part and keeps its others. `none` turns a part off.
+    """
     from recoup.model.settings import parse_settings
 
     given = {key: value for key, value in named.items() if value is not None}
     for pair in pairs or ():
-        key, equals, text = pair.partition("=")
+        key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
             raise UsageError(f"--set {pair} has no value.", "Write KEY=VALUE, such as width=128.")
-        given[key.strip()] = text.strip()
+        *parts, last = key.split(".")
+        table = given
+        if parts and parts[0] in kind.model_fields:
+            given.setdefault(parts[0], kind().model_dump()[parts[0]])
+        for part in parts:
+            if not isinstance(table.get(part), dict):
+                table[part] = {}
+            table = table[part]
+        table[last] = None if text.lower() == "none" else text
     return parse_settings(kind, given, "The settings", UsageError)

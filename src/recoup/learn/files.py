@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -48,7 +47,16 @@ class Model(torch.nn.Module):
 
     def save(self, path: PathLike) -> Path:
         """Write the file, whole or not at all."""
-        return write_model(path, self.kind, self.card, self.state_dict())
+        with replacing(file := check_destination(path)) as out:
+            out.write(self.as_bytes())
+        return file
+
+    def as_bytes(self) -> bytes:
+        """The file's content. The same model gives the same bytes."""
+        header = {"schema": MODEL_SCHEMA, "kind": self.kind, "version": recoup.__version__}
+        text = json.dumps(header | {"card": self.card.model_dump(mode="json")})
+        plain = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
+        return safetensors.torch.save(plain, {_KEY: text})
 
     def fingerprint(self) -> str:
         """A short hash of the weights, by which attempts name the model that made them."""
@@ -83,17 +91,6 @@ def check_destination(path: PathLike) -> Path:
     if file.suffix.lower() != SUFFIX:
         raise UsageError(f"Cannot write a model to {file}.", f"Give a name ending in {SUFFIX}.")
     check_writable(file, "model", suffixes=(SUFFIX,))
-    return file
-
-
-def write_model(path: PathLike, kind: str, card: Card, tensors: Mapping[str, Tensor]) -> Path:
-    """Write tensors and their card. The same model gives the same bytes."""
-    file = check_destination(path)
-    header = {"schema": MODEL_SCHEMA, "kind": kind, "version": recoup.__version__}
-    text = json.dumps(header | {"card": card.model_dump(mode="json")})
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(file) as out:
-        out.write(safetensors.torch.save(plain, {_KEY: text}))
     return file
 
 

@@ -58,12 +58,16 @@ class PolicySettings(Settings):
 
 
 class PolicyCard(Card):
-    """A policy's settings and columns, how much it learnt from, and its final loss."""
+    """A policy's settings and columns, how much it learnt from, and its final loss.
+
+    An improved policy has the fingerprint of the `parent` from which it went on.
+    """
 
     settings: PolicySettings
     columns: Columns
     episodes: int = 0
     loss: float | None = None
+    parent: str | None = None
 
 
 class ChunkPolicy(Model):

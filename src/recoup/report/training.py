@@ -1,10 +1,11 @@
-"""Trained policies, value models and strengths in the terminal."""
+"""Trained policies, value models, critics and strengths in the terminal."""
 
 from pathlib import Path
 
 from rich.text import Text
 
 from recoup.learn.policy import PolicyCard
+from recoup.learn.retry.critic import CriticCard
 from recoup.learn.value import Calibration, ValueCard
 from recoup.model.statistics import Rate
 from recoup.report.text import console, counted, print_rows, printable, with_interval
@@ -23,12 +24,16 @@ def print_policy(card: PolicyCard, path: Path) -> None:
 
 def print_value(card: ValueCard, path: Path) -> None:
     """What a value model learnt from, and the next step."""
-    counts = f"{counted(card.successes, 'success', 'successes')} · "
-    counts += counted(card.negatives, "negative")
-    left_out = f" · {card.left_out:,} that are neither left out" if card.left_out else ""
-    ignored = ", ".join(card.settings.ignore or ()) or "no column"
-    _print_model("value model", card, path, [("Episodes", counts + left_out), ("Ignores", ignored)])
+    courses = ", ".join(task or "any task" for task in card.courses) or "none"
+    _print_model("value model", card, path, [*_endings(card), ("Courses", courses)])
     console().print("Next, choose how hard it steers: `recoup train strength`.")
+
+
+def print_critic(card: CriticCard, path: Path) -> None:
+    """What a critic learnt from."""
+    _print_model("critic", card, path, _endings(card))
+    if not card.negatives:
+        console().print("It has seen no failure, so it is a poor judge. Add rollouts with --noise.")
 
 
 def print_strength(chosen: Calibration, path: Path) -> None:
@@ -51,8 +56,16 @@ def print_strength(chosen: Calibration, path: Path) -> None:
     screen.print(f"The choice is kept in {printable(path)}.")
 
 
+def _endings(card: ValueCard | CriticCard) -> list[tuple[str, str]]:
+    counts = f"{counted(card.successes, 'success', 'successes')} · "
+    counts += counted(card.negatives, "negative")
+    left_out = f" · {card.left_out:,} that are neither left out" if card.left_out else ""
+    ignored = ", ".join(card.settings.ignore or ()) or "no column"
+    return [("Episodes", counts + left_out), ("Ignores", ignored)]
+
+
 def _print_model(
-    what: str, card: PolicyCard | ValueCard, path: Path, rows: list[tuple[str, str]]
+    what: str, card: PolicyCard | ValueCard | CriticCard, path: Path, rows: list[tuple[str, str]]
 ) -> None:
     screen, columns = console(), card.columns
     screen.print(Text(f"Wrote a {what} to {printable(path)}.", "bold green"))

@@ -93,13 +93,9 @@ def record_rollouts(
     """
     if (policy is None) == (operator is None):
         raise UsageError("Something must drive the arm.", "Give either a policy or an operator.")
-    if value is None and (strength, best_of) != (None, None):
-        raise UsageError("There is no value model to steer with.", "Give one with --value.")
-    if episodes < 1:
-        raise UsageError(f"Cannot run {episodes} episodes.", "Ask for 1 or more.")
-    within_limit(episodes, MAX_ROLLOUTS, "rollouts in one run", "Run several times.")
+    check_run(episodes, steered=value is not None, strength=strength, best_of=best_of)
     task, dataset = open_task(task), check_name(dataset, "dataset")
-    numbers = scenes(split, episodes, seed=seed)
+    scenes(split, episodes, seed=seed)  # Refuses a bad split or seed before a store is made.
     actor: Policy | Operator
     metadata: dict[str, JsonValue]
     if policy is not None:
@@ -116,8 +112,7 @@ def record_rollouts(
         if keep and not isinstance(store, Store):
             store = stack.enter_context(Store.open(store, create=True))
         held = store if keep and isinstance(store, Store) else None
-        if held is not None and split == "train":
-            numbers = scenes(split, episodes, seed=seed, skip=held.count(Filter(task=(task.name,))))
+        numbers = next_scenes(held, task, split, episodes, seed)
         done = []
         for one in stream_rollouts(task, actor, numbers, noise=noise, seed=seed, executor=executor):
             done.append(one)
@@ -126,3 +121,18 @@ def record_rollouts(
         recorded = (rollout.episode(metadata) for rollout in done)
         ids = [] if held is None else keep_episodes(held, recorded, name=dataset)
     return Rollouts(task.name, dataset, done, metadata, ids)
+
+
+def check_run(episodes: int, *, steered: bool, strength: float | None, best_of: int | None) -> None:
+    """Refuse a size or a way of steering that cannot be run."""
+    if not steered and (strength, best_of) != (None, None):
+        raise UsageError("There is no value model to steer with.", "Give one with --value.")
+    if episodes < 1:
+        raise UsageError(f"Cannot run {episodes} episodes.", "Ask for 1 or more.")
+    within_limit(episodes, MAX_ROLLOUTS, "rollouts in one run", "Run several times.")
+
+
+def next_scenes(store: Store | None, task: Task, split: Split, count: int, seed: int) -> range:
+    """The first scenes of a split; of the training split, the first that are new to the store."""
+    skip = store.count(Filter(task=(task.name,))) if store and split == "train" else 0
+    return scenes(split, count, seed=seed, skip=skip)

@@ -1,0 +1,1 @@
+"""Failure-aware retry: find the actions that went wrong, and try differently."""

@@ -1,0 +1,38 @@
+"""The range within which a retry keeps its actions."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from recoup.model.contract import Contract, per_column
+from recoup.model.errors import ContractError
+from recoup.model.stream import Floats
+from recoup.sim.tasks import ACTION, Spaces
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Each action column's bounds, and the `scale` of its noise, which is 0 for a gripper."""
+
+    low: Floats
+    high: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, spaces: Spaces, contract: Contract | None = None) -> Self:
+        """A task's own limits, narrowed by the contract's `lower` and `upper` for its actions."""
+        low, high = np.array(spaces.low), np.array(spaces.high)
+        if contract and (stated := contract.streams.get(ACTION)):
+            low = np.fmax(low, per_column(stated.lower, ACTION, spaces.action, "lower"))
+            high = np.fmin(high, per_column(stated.upper, ACTION, spaces.action, "upper"))
+        for name in np.array(spaces.action)[low > high]:
+            raise ContractError(
+                f"The contract's limits leave no value for the action '{name}'.",
+                "Give them in the action's own unit, the lower below the upper.",
+            )
+        return cls(low, high, spaces.noise_scale)
+
+    def clip(self, actions: Floats) -> Floats:
+        """The nearest actions within the limits."""
+        return np.minimum(np.maximum(actions, self.low), self.high)

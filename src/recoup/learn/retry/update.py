@@ -1,0 +1,69 @@
+"""The advantage-weighted update: imitate successes, and their better chunks more."""
+
+import copy
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from recoup.learn.experience import Experience
+from recoup.learn.fitting import device_named, fit, seeded
+from recoup.learn.policy import ChunkPolicy
+from recoup.learn.retry.critic import ChunkCritic
+from recoup.model.settings import Settings
+from recoup.model.stream import Floats
+
+_ROWS_AT_ONCE = 8192
+
+
+class Update(Settings):
+    """A chunk's weight is exp(`sharpness` times its advantage), and at most `cap`.
+
+    Advantages are standardised first. A sharpness of 0 is plain fine-tuning, and needs no critic.
+    """
+
+    sharpness: float = Field(default=0.5, ge=0)
+    cap: float = Field(default=20, ge=1)
+    updates: int = Field(default=1000, ge=1)
+    batch: int = Field(default=128, ge=1, le=65536)
+    learning_rate: float = Field(default=2e-3, gt=0)
+
+    def weights(self, advantages: Floats) -> Floats:
+        """One for each chunk."""
+        standard = (advantages - advantages.mean()) / (advantages.std() + 1e-9)
+        return np.asarray(np.exp(np.minimum(self.sharpness * standard, np.log(self.cap))))
+
+
+def updated(
+    policy: ChunkPolicy,
+    successes: Experience,
+    critic: ChunkCritic | None,
+    settings: Update,
+    *,
+    seed: int = 0,
+    device: str = "cpu",
+) -> ChunkPolicy:
+    """A copy of `policy` that has gone on learning from `successes`."""
+    where = device_named(device)
+    seen = np.concatenate([trajectory.states for trajectory in successes])
+    done = np.concatenate([t.chunks(policy.card.settings.predict) for t in successes])
+    advantages = np.zeros(len(seen))
+    if critic is not None:
+        for first in range(0, len(seen), _ROWS_AT_ONCE):
+            part = slice(first, first + _ROWS_AT_ONCE)
+            advantages[part] = critic.advantages(seen[part], done[part])
+    shares = torch.from_numpy(settings.weights(advantages).cumsum()).to(where)
+    states, chunks = torch.from_numpy(seen).to(where), torch.from_numpy(done).to(where)
+    learner = copy.deepcopy(policy).to(where)
+
+    def loss() -> Tensor:
+        rows = torch.searchsorted(shares, shares[-1] * torch.rand(settings.batch).to(shares))
+        levels, batch = torch.rand(settings.batch, device=where), chunks[rows]
+        return learner.errors(states[rows], batch, levels, torch.randn_like(batch)).mean()
+
+    with seeded(seed):
+        final = fit(learner, loss, updates=settings.updates, learning_rate=settings.learning_rate)
+    learnt = {"origins": successes.origins, "episodes": len(successes), "loss": final}
+    learner.card = policy.card.model_copy(update=learnt | {"parent": policy.fingerprint()})
+    return learner.cpu().eval()

@@ -1,0 +1,1 @@
+"""Continual improvement: collect with retries, learn, check, promote."""

@@ -1,0 +1,36 @@
+"""An improvement's models. The store keeps them for good, and a folder holds copies to use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from recoup.evaluate.improvement import Improvement, Kept
+from recoup.learn.files import SUFFIX, Model
+from recoup.runtime.files import replacing
+from recoup.store.store import Store
+
+
+@dataclass(frozen=True)
+class Models:
+    """`policy` is the policy in use, `policy-N` the one that round N promoted."""
+
+    store: Store
+    folder: Path
+
+    def keep(self, model: Model) -> Kept:
+        """Put a model in the store."""
+        with self.store.transaction() as transaction:
+            return Kept(fingerprint=model.fingerprint(), sha256=transaction.keep(model.as_bytes()))
+
+    def file(self, kept: Kept, name: str) -> Path:
+        """Copy a model from the store to the folder."""
+        with replacing(path := self.folder / f"{name}{SUFFIX}") as file:
+            file.write(self.store.blob(kept.sha256))
+        return path
+
+    def publish(self, run: Improvement) -> Path:
+        """Write the last critic and every policy that was in use. Returns the latest policy."""
+        if run.rounds and run.rounds[-1].critic:
+            self.file(run.rounds[-1].critic, "critic")
+        for number, kept in run.policies.items():
+            self.file(kept, f"policy-{number}")
+        return self.file(run.policies[max(run.policies)], "policy")

@@ -1,0 +1,108 @@
+"""The whole loop on one simulated task, with a test before and after."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import Field
+
+from recoup.curate.release.build import build_release
+from recoup.evaluate.before_after import BeforeAndAfter
+from recoup.evaluate.regression.freezing import freeze_suite
+from recoup.evaluate.regression.simulator import run_suite
+from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
+from recoup.model.errors import UsageError
+from recoup.model.settings import Settings
+from recoup.model.statistics import Rate
+from recoup.runtime.files import PathLike, new_folder
+from recoup.sim.rig import SimulatedRig
+from recoup.sim.rig_faults import RigFaults
+from recoup.sim.sawyer import SawyerTask
+from recoup.sim.tasks import scenes
+from recoup.store.filter import Filter
+from recoup.store.store import Store
+from recoup.workflows.improvement.run import improve
+from recoup.workflows.improvement.settings import ImproveSettings
+from recoup.workflows.retries import record_retries
+from recoup.workflows.rollouts import record_rollouts
+
+_LAGGING = RigFaults(latency_ms=300)
+_SPARE_SCENES = 500_000  # Demonstrations take these training scenes, which rollouts never reach.
+
+
+class LoopSettings(Settings):
+    """How much of each stage to do. `faulty` demonstrations are recorded besides the sound ones."""
+
+    demonstrations: int = Field(default=5, ge=1, le=1000)
+    faulty: int = Field(default=2, ge=0, le=1000)
+    policy: PolicySettings = Field(default_factory=PolicySettings)
+    rollouts: int = Field(default=50, ge=1, le=100_000)
+    resets: int = Field(default=150, ge=1)
+    improve: ImproveSettings = Field(default_factory=ImproveSettings)
+    episodes: int = Field(default=100, ge=1, le=100_000)
+
+
+def run_loop(
+    folder: PathLike = "recoup-loop",
+    task: str = "pick-place",
+    settings: LoopSettings | None = None,
+    *,
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda doing: None,
+) -> BeforeAndAfter:
+    """Collect, gate, release, train, fail, learn, retry and regress, in a new folder."""
+    sizes, arm, root = settings or LoopSettings(), SawyerTask(task), Path(folder).expanduser()
+    if sizes.improve.retry.adaptation is None:
+        raise UsageError("The loop retries with adaptation.", "Leave it on.")
+    numbers = scenes("train", sizes.demonstrations + sizes.faulty, seed=seed, skip=_SPARE_SCENES)
+    with new_folder(root):
+        pass
+    with Store.open(root / "store", create=True) as store:
+        progress("Collecting demonstrations")
+        rig = SimulatedRig(arm)
+        with rig.recorder(store, name="demonstrations") as recorder:
+            for count, scene in enumerate(numbers):
+                faults = _LAGGING if count >= sizes.demonstrations else None
+                rig.record(recorder, "expert", scene=scene, faults=faults)
+        release = build_release("imitation", name="demonstrations", store=store)
+        progress("Training a policy")
+        recipe = sizes.policy.model_copy(update={"seed": seed})
+        old = train_policy("demonstrations", recipe, store=store)
+        progress("Finding its failures")
+        tried = record_rollouts(arm, old, episodes=sizes.rollouts, seed=seed, store=store)
+        failures = Filter(dataset=(tried.dataset,), negative=True)
+        suites = (
+            [freeze_suite("failures", failures, store=store).name] if store.count(failures) else []
+        )
+        run = improve(
+            arm,
+            old,
+            sizes.improve.model_copy(update={"seed": seed}),
+            resets=sizes.resets,
+            also=[tried.dataset],
+            suites=suites,
+            out=root,
+            store=store,
+            progress=progress,
+        )
+        new, critic = ChunkPolicy.load(root / "policy.safetensors"), root / "critic.safetensors"
+        progress("Running the regression suite")
+        regression = run_suite(suites[0], new, baseline=old, store=store) if suites else None
+        progress("Testing before and after")
+        before, after = (
+            record_retries(
+                arm,
+                policy,
+                critic=critic,
+                episodes=sizes.episodes,
+                split="test",
+                seed=seed,
+                dataset=name,
+                store=store,
+            ).scenes
+            for name, policy in (("before", old), ("after", new))
+        )
+    released = Rate(len(release.manifest.episodes), len(numbers))
+    loop = BeforeAndAfter(task, root, released, tried.successes, run, regression, before, after)
+    (root / "report.json").write_text(json.dumps(loop.as_json(), indent=2), encoding="utf-8")
+    return loop
