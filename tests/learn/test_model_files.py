@@ -42,6 +42,7 @@ def test_files_of_schema_1_still_act_the_same():
 
 def rewritten(path, change):
     header, tensors = read_header(path), safetensors.torch.load(path.read_bytes())
+    del header["fingerprint"]
     change(header, tensors)
     path.write_bytes(safetensors.torch.save(tensors, {"recoup": json.dumps(header)}))
 
@@ -52,10 +53,12 @@ def rewritten(path, change):
         (lambda p: p.unlink(), "no model file"),
         (lambda p: p.write_bytes(b""), "cut short"),
         (lambda p: p.write_bytes(p.read_bytes()[:-9]), "cut short"),
+        (lambda p: p.write_bytes(p.read_bytes()[:-64] + bytes(64)), "have changed since"),
         (lambda p: p.write_bytes(pickle.dumps({"weights": 1})), "not a safetensors file"),
         (lambda p: p.write_bytes(safetensors.torch.save({"w": torch.ones(1)})), "not written by"),
         (lambda p: value().save(p), "holds a value model, not a policy"),
         (lambda p: rewritten(p, lambda h, _: h.update(schema=2)), "Upgrade recoup"),
+        (lambda p: rewritten(p, lambda h, _: h.pop("card") and h.update(schema=2)), "Upgrade"),
         (lambda p: rewritten(p, lambda h, _: h["card"].pop("columns")), "damaged at 'columns'"),
         (lambda p: rewritten(p, lambda h, _: h["card"]["settings"].update(width=9)), "do not fit"),
         (lambda p: rewritten(p, lambda _, t: t.pop("states.centre")), "do not fit"),

@@ -21,6 +21,8 @@ from recoup.model.vocabulary import Role
 
 Array = NDArray[np.float32]
 
+_SAME_RATE = 1.25
+
 
 class Columns(Settings):
     """What a model reads: the `state_streams` side by side, and one stream of actions."""
@@ -90,10 +92,14 @@ class Experience:
         return f"Experience({len(self)} episodes of {', '.join(self.tasks)})"
 
     def __add__(self, other: "Experience") -> "Experience":
-        """Both. An attempt that both hold counts once."""
+        """Both. An attempt that both hold counts once, as does a segment of one."""
         self.columns.require(other.columns.state, other.columns.action, "the other episodes")
-        held = {trajectory.id for trajectory in self} - {""}
-        added = (trajectory for trajectory in other if trajectory.id not in held)
+
+        def key(trajectory: Trajectory) -> tuple[str, bytes]:
+            return trajectory.id, b"" if self.whole else trajectory.actions.tobytes()
+
+        held = {key(trajectory) for trajectory in self if trajectory.id}
+        added = (trajectory for trajectory in other if key(trajectory) not in held)
         origins = tuple(dict.fromkeys(self.origins + other.origins))
         return Experience((*self, *added), self.columns, origins, self.whole and other.whole)
 
@@ -126,11 +132,10 @@ def load_experience(
     if isinstance(data, Experience):
         return data
     items = [data] if isinstance(data, str | Release) else list(data)
-    parts = [
-        _from_release(open_release(it, store) if isinstance(it, str) else it, split, state, action)
-        for it in items
-        if not isinstance(it, Episode)
-    ]
+    named = (it for it in items if not isinstance(it, Episode))
+    releases = [open_release(it, store) if isinstance(it, str) else it for it in named]
+    _require_one_rate(releases)
+    parts = [_from_release(release, split, state, action) for release in releases]
     if episodes := [(it, resolve(it.labels)) for it in items if isinstance(it, Episode)]:
         rows = ((e, e.id or "", said, is_negative(said, defect=False)) for e, said in episodes)
         parts.append(_gather(rows, state, action))
@@ -139,15 +144,31 @@ def load_experience(
     return sum(parts[1:], parts[0])
 
 
-def _from_release(
-    release: Release, split: str | None, state: Sequence[str], action: str | None
-) -> Experience:
+def origin_of(release: Release, split: str | None = "train") -> Origin:
+    """How a model's card names a release. One for evaluation cannot be trained on."""
     if release.manifest.recipe.purpose == "evaluation" and split in ("train", None):
         raise ModelError(
             f"The release '{release.name}' is for evaluation only.", "Train on another release."
         )
+    return Origin(release=release.name, sha256=release.info.sha256)
+
+
+def _require_one_rate(releases: Sequence[Release]) -> None:
+    """A chunk is a number of steps, so at another rate it would be another movement."""
+    ordered = sorted(releases, key=lambda release: release.rate_hz)
+    if ordered and (fast := ordered[-1]).rate_hz > _SAME_RATE * (slow := ordered[0]).rate_hz:
+        raise ModelError(
+            f"The release '{fast.name}' has {fast.rate_hz:.4g} steps a second, and '{slow.name}' "
+            f"has {slow.rate_hz:.4g}.",
+            "Build both with one rate_hz under [transform.resample] in the recipe.",
+        )
+
+
+def _from_release(
+    release: Release, split: str | None, state: Sequence[str], action: str | None
+) -> Experience:
+    origin = origin_of(release, split)
     rows = ((s.episode, s.attempt, s.assessment, s.negative) for s in release.samples(split))
-    origin = Origin(release=release.name, sha256=release.info.sha256)
     whole = release.manifest.recipe.segments.kind == "episode"
     return replace(_gather(rows, state, action), origins=(origin,), whole=whole)
 
@@ -197,10 +218,10 @@ def _streams(
             f"There is no {'state' if action else 'action'} stream in {title}.",
             f"Name one of: {', '.join(signals)}.",
         )
-    for name in (*states, action):
+    for name in (action, *states):
         if name not in signals:
             raise ModelError(f"There is no signal '{name}' in {title}.", suggest(name, signals))
-        if len(signals[name]) != len(signals.get(action, signals[name])):
+        if len(signals[name]) != len(signals[action]):
             raise ModelError(
                 f"'{name}' and '{action}' differ in length in {title}.",
                 "Learn from a release, which puts all streams on one grid.",

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import safetensors
 import safetensors.torch
@@ -19,6 +20,7 @@ from recoup.runtime.files import PathLike, check_writable, replacing
 MODEL_SCHEMA = 1
 SUFFIX = ".safetensors"
 _KEY = "recoup"
+_RESTORE = "Copy the file again, or train the model again."
 
 
 class Origin(Settings):
@@ -33,9 +35,6 @@ class Card(Settings):
 
     origins: tuple[Origin, ...] = ()
     tasks: tuple[str, ...] = ()
-
-
-C = TypeVar("C", bound=Card)
 
 
 class Model(torch.nn.Module):
@@ -54,16 +53,13 @@ class Model(torch.nn.Module):
     def as_bytes(self) -> bytes:
         """The file's content. The same model gives the same bytes."""
         header = {"schema": MODEL_SCHEMA, "kind": self.kind, "version": recoup.__version__}
-        text = json.dumps(header | {"card": self.card.model_dump(mode="json")})
+        header |= {"fingerprint": self.fingerprint(), "card": self.card.model_dump(mode="json")}
         plain = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
-        return safetensors.torch.save(plain, {_KEY: text})
+        return safetensors.torch.save(plain, {_KEY: json.dumps(header)})
 
     def fingerprint(self) -> str:
         """A short hash of the weights, by which attempts name the model that made them."""
-        digest = hashlib.sha256()
-        for _, tensor in sorted(self.state_dict().items()):
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()[:12]
+        return _fingerprint(self.state_dict())
 
     def as_json(self) -> dict[str, Any]:
         """Its kind, fingerprint and card as plain data."""
@@ -73,15 +69,15 @@ class Model(torch.nn.Module):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a file that `save` wrote, onto the CPU."""
-        card, tensors = read_model(path, cls.kind, cls.card_type)
+        header = read_header(path)
+        card = _card(path, header, cls.kind, cls.card_type)
+        tensors = _tensors(path, header.get("fingerprint"))
         try:
             with torch.device("meta"):  # A damaged card must not decide how much is allocated.
                 model = cls(card)
             model.load_state_dict(tensors, assign=True)
-        except RuntimeError:
-            raise ModelError(
-                f"The weights in {path} do not fit its card.", "Train the model again."
-            ) from None
+        except (RuntimeError, TypeError):
+            raise ModelError(f"The weights in {path} do not fit its card.", _RESTORE) from None
         return model.eval()
 
 
@@ -94,29 +90,39 @@ def check_destination(path: PathLike) -> Path:
     return file
 
 
-def read_model(path: PathLike, kind: str, card_type: type[C]) -> tuple[C, dict[str, Tensor]]:
-    """The card and tensors of a model of this kind."""
-    header = read_header(path)
+def _card(path: PathLike, header: Mapping[str, Any], kind: str, card_type: type[Card]) -> Card:
     if header["kind"] != kind:
         raise ModelError(
             f"{path} holds a {header['kind']} model, not a {kind} model.",
             f"Give a file from `recoup train {kind}`.",
         )
     try:
-        card = card_type.model_validate(header["card"])
+        return card_type.model_validate(header["card"])
     except ValidationError as problems:
         where = ".".join(map(str, problems.errors()[0]["loc"]))
-        raise ModelError(
-            f"The card in {path} is damaged at '{where}'.", "Train the model again."
-        ) from None
+        raise ModelError(f"The card in {path} is damaged at '{where}'.", _RESTORE) from None
+
+
+def _tensors(path: PathLike, fingerprint: str | None) -> dict[str, Tensor]:
+    """Safetensors has no checksum of its own, and a wrong weight would move a robot."""
     tensors = safetensors.torch.load_file(Path(path).expanduser())
+    if fingerprint not in (None, _fingerprint(tensors)):
+        raise ModelError(f"The weights in {path} have changed since it was written.", _RESTORE)
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ModelError(f"{path} has weights that are not finite.", "Train the model again.")
-    return card, {name: tensor.clone() for name, tensor in tensors.items()}
+        raise ModelError(f"{path} has weights that are not finite.", _RESTORE)
+    return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def _fingerprint(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for _, tensor in sorted(tensors.items()):
+        if tensor.numel():
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:12]
 
 
 def read_header(path: PathLike) -> dict[str, Any]:
-    """A model file's `schema`, `kind`, `version` and `card`, without its tensors."""
+    """A model file's `schema`, `kind`, `version`, `card` and any `fingerprint`."""
     file = Path(path).expanduser()
     remedy = f"Give a {SUFFIX} file from `recoup train`."
     if not file.is_file():
@@ -124,12 +130,12 @@ def read_header(path: PathLike) -> dict[str, Any]:
     try:
         with safetensors.safe_open(file, "pt") as opened:
             header: dict[str, Any] = json.loads((opened.metadata() or {})[_KEY])
-        newer = header["schema"] > MODEL_SCHEMA
-        header = {key: header[key] for key in ("schema", "kind", "version", "card")}
+        if header["schema"] > MODEL_SCHEMA:
+            raise ModelError(
+                f"{file} was written by recoup {header['version']}.", "Upgrade recoup."
+            )
+        return header | {key: header[key] for key in ("kind", "version", "card")}
     except safetensors.SafetensorError:
         raise ModelError(f"{file} is cut short, or is not a safetensors file.", remedy) from None
     except (KeyError, TypeError, ValueError):
         raise ModelError(f"{file} was not written by recoup.", remedy) from None
-    if newer:
-        raise ModelError(f"{file} was written by recoup {header['version']}.", "Upgrade recoup.")
-    return header

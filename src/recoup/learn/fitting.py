@@ -59,8 +59,8 @@ def device_named(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError):
+        torch.zeros(1, dtype=torch.float64, device=name).item()  # Apple's `mps` has no doubles.
+    except (RuntimeError, AssertionError, ImportError, TypeError):
         raise UsageError(f"Torch cannot use the device '{name}'.", "Use cpu or auto.") from None
     return torch.device(name)
 

@@ -12,6 +12,7 @@ from recoup.learn.prediction.examples import LEAST_OF_EACH
 from recoup.learn.prediction.scoring import Predictions
 from recoup.learn.prediction.training import Trained
 from recoup.model.statistics import Rate
+from recoup.report.store import short_id
 from recoup.report.text import (
     console,
     counted,
@@ -62,23 +63,24 @@ def print_predictions(found: Predictions) -> None:
     headline = f"The alarm sounds in {alarms} attempts, above a risk of {found.threshold:.1%}."
     screen.print(Text(headline, "bold"))
     rows = [
-        (e.name, e.outcome.value, f"{e.peak:.0%}", f"{e.last:.0%}", _seconds(e.alarm_s))
+        (short_id(e.id), e.name, e.outcome, f"{e.peak:.0%}", f"{e.last:.0%}", _seconds(e.alarm_s))
         for e in sorted(scored, key=lambda each: -each.peak)[:_MOST_LISTED]
     ]
-    print_rows(screen, "Highest risk", rows, ("episode", "outcome", "peak", "at the end", "alarm"))
+    header = ("id", "episode", "outcome", "peak", "at the end", "alarm")
+    print_rows(screen, "Highest risk", rows, header)
     proposals = [
         (
-            e.name,
+            short_id(e.id),
             "near miss" if label.near_miss else "onset",
             _seconds(label.onset_s),
-            label.evidence,
+            label.evidence.removesuffix(f" ({found.model})"),
         )
         for e in scored
         if (label := e.proposal)
     ]
-    print_rows(
-        screen, f"Proposed for {counted(len(proposals), 'attempt')}", proposals[:_MOST_LISTED]
-    )
+    title = f"Proposed for {counted(len(proposals), 'attempt')}"
+    title += " (--json lists them all)" if proposals[_MOST_LISTED:] else ""
+    print_rows(screen, title, proposals[:_MOST_LISTED])
     if found.evaluation:
         title = f"On the labelled attempts of {counted(found.evaluation.groups, 'new group')}"
         _print_evaluation(screen, found.evaluation, title, found.target)
@@ -90,13 +92,16 @@ def print_predictions(found: Predictions) -> None:
     print_rows(screen, title, [(name_ranges(names, most=4), reason) for reason, names in worst])
     screen.print()
     if learnt := sum(each.learnt for each in scored):
-        screen.print(f"In no figure, being of the groups trained on: {counted(learnt, 'attempt')}.")
+        screen.print(
+            "Of the groups trained on, so in no figure and with a slightly higher threshold: "
+            f"{counted(learnt, 'attempt')}."
+        )
     labels = f" and {counted(found.proposed, 'model label')}" if found.proposed else ""
     if found.saved or labels:
         screen.print(f"Saved {counted(found.saved, 'risk curve')}{labels}. See `recoup serve`.")
     else:
         screen.print("Nothing new was saved.")
-    warn(found.evaluation.warnings if found.evaluation else ())
+    warn(found.warnings)
 
 
 def _print_evaluation(screen: Console, found: Evaluation, title: str, target: str) -> None:
@@ -114,7 +119,8 @@ def _print_evaluation(screen: Console, found: Evaluation, title: str, target: st
     print_rows(screen, title, rows, ("at", f"{target}s", "AUROC", "first step only", "length only"))
     rows = [("predictor", *_alarms(found.alarms))]
     rows += [("timer only", *_alarms(found.timer))] if found.timer else []
-    header = ("", "detected", "false alarms", "before the end", "before the onset")
+    end = "end" if target == "failure" else target
+    header = ("", "detected", "false alarms", f"before the {end}", "before the onset")
     title = f"Alarms, set for {100 * found.false_alarm:g}% of successes, with median leads"
     width = 5 if found.alarms.onset_lead_s and target == "failure" else 4
     print_rows(screen, title, [row[:width] for row in rows], header[:width])

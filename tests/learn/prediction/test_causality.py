@@ -62,11 +62,11 @@ def test_rows_with_tied_times_are_read_in_turn(model):
     np.testing.assert_array_equal(tied.logits, model.score(episode(signals)).logits)
 
 
-@pytest.mark.parametrize("holes", [False, True])
+@pytest.mark.parametrize("holes", [None, np.nan, np.finfo("f4").max, np.finfo("f8").min])
 def test_the_monitor_equals_the_batch(model, holes):
     signals = carry(500, fades_at=20)
     if holes:
-        signals["state"][[0, 1, 9, 10], 1] = np.nan
+        signals["state"][[0, 1, 9, 10], 1] = holes
         signals["action"][30] = np.inf
     batch, monitor = model.score(episode(signals)), model.monitor()
     watched(monitor, carry(501))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.cli import recoup as run
@@ -44,6 +46,45 @@ def test_attempts_of_the_groups_trained_on_enter_no_figure(model, store):
     learnt = [each.id for each in found.episodes if each.learnt]
     assert len(learnt) == 11 and later in learnt
     assert found.evaluation.alarms.detected.total + found.evaluation.alarms.false_alarms.total == 10
+
+
+def test_one_network_alone_is_held_to_its_own_threshold(model, carries):
+    found = recoup.predict(model, store=carries, release="carries", split="train", dry_run=True)
+    successes = [each for each in found.episodes if each.outcome == "success"]
+    heads = np.zeros((5, 1, 3))
+    alone = model.risk(np.zeros(1), heads, model.threshold_logit(), fold=0)
+    assert alone.threshold > found.threshold and len(successes) == 40
+    assert sum(each.alarm_s is not None for each in successes) in (3, 4)
+
+
+def test_a_copy_of_an_attempt_that_was_trained_on_is_not_new(model, tmp_path):
+    kept(tmp_path, *(episode(carry(seed), label("success")) for seed in (1, 901)))
+    found = recoup.predict(model, store=tmp_path, dry_run=True)
+    assert [each.learnt for each in found.episodes] == [True, False]
+
+
+def test_a_task_that_was_never_learnt_is_named(file, tmp_path):
+    kept(tmp_path, episode(carry(902)), replace(episode(carry(903)), task="pour"))
+    (warning,) = run("predict", file, "--store", tmp_path, "--json").json["warnings"]
+    assert "never learnt from the task 'pour', so" in warning
+    assert "Warning" not in run("predict", file, "--store", tmp_path, "--task", "carry").err
+
+
+def test_what_a_person_does_is_neither_judged_nor_proposed(model, tmp_path):
+    reset, opening = ({"kind": "reset", "start_s": s, "end_s": s + 0.5} for s in (1.5, 0.05))
+    taken = [{"start_s": 0.7, "end_s": 1.0}]
+    kept(
+        tmp_path,
+        episode(carry(811, fades_at=31), label("success", intervals=[reset])),
+        episode(carry(812, fades_at=31), label("failure", intervals=[reset])),
+        episode(carry(813, fades_at=10, recovers_at=16), label("success", interventions=taken)),
+        episode(carry(814, fades_at=17), label("failure", intervals=[opening])),
+    )
+    found = recoup.predict(model, store=tmp_path, false_alarm=0.03, proposals=True, dry_run=True)
+    assert all(each.alarm_s for each in found.episodes)
+    assert [bool(each.proposal) for each in found.episodes] == [False, False, False, True]
+    alarms = found.evaluation.alarms
+    assert (alarms.detected.count, alarms.false_alarms.count) == (1, 0)
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_peak(model, tmp_path):

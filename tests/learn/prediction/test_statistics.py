@@ -70,6 +70,7 @@ def test_the_figures_of_a_small_case_worked_by_hand():
     (cutoff,) = found.cutoffs
     assert (cutoff.positives, cutoff.successes) == (2, 2)
     assert (cutoff.auroc.value, cutoff.first_step.value, cutoff.length.value) == (0.75, 0.5, 0.75)
+    assert cutoff.auroc.low is None
     assert (found.alarms.detected, found.alarms.false_alarms) == (Rate(2, 3), Rate(1, 2))
     assert (found.alarms.lead_s[1], found.alarms.onset_lead_s[1]) == (2.5, 1)
     assert (found.timer.detected, found.timer.false_alarms) == (Rate(1, 3), Rate(0, 2))
@@ -100,6 +101,13 @@ def test_what_gives_the_outcome_away_is_named(said, made):
     cases = [judged(i, i % 3 == 0, **made(i, i % 3 == 0)) for i in range(60)]
     warnings = evaluate(cases, [1.5], 0.1).warnings
     assert [warning[: len(said)] for warning in warnings] == ([said] if said else [])
+
+
+@pytest.mark.parametrize(("alarms", "warnings"), [(6, 0), (12, 1)])
+def test_clearly_too_many_false_alarms_are_named(alarms, warnings):
+    cases = [judged(i, False, [0, 2 * (i < alarms)]) for i in range(40)]
+    found = evaluate(cases, [1.5], 0.1).warnings
+    assert ["more than was asked for" in warning for warning in found] == [True] * warnings
 
 
 def test_groups_join_through_retries():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,13 @@ from support.prediction import RATE_HZ, STEPS, attempts, carry, episode, release
 from support.store import label
 
 import recoup
+from recoup.learn.experience import load_experience
 from recoup.learn.prediction.examples import gather
 from recoup.learn.prediction.model import PredictorSettings
 from recoup.model.errors import ModelError, UsageError
 
 SCHEMA_1 = Path(__file__).parents[1] / "schema-1"
+TAKEOVERS = PredictorSettings(target="takeover", false_alarm=0.2)
 
 
 def test_it_sees_a_failure_once_it_shows_and_not_before(trained):
@@ -50,6 +53,23 @@ def test_folds_hold_whole_groups_and_the_test_split_is_not_read(carries):
     assert not {"s6", "s7"} & set(sessions) and set(examples.folds) == set(range(5))
 
 
+def test_copies_share_a_fold_and_attempts_without_a_group_are_named(tmp_path):
+    copies = [replace(each, metadata={}) for each in attempts(12)]
+    released(tmp_path, [*attempts(20), *copies], duplicates="keep")
+    settings = PredictorSettings(group="session", false_alarm=0.2, encoder="dinov2-small")
+    examples = gather([recoup.open_release("carries", tmp_path)], settings)
+    contents = [steps.signals.tobytes() for steps in examples.steps]
+    assert len(contents) == 32 and len(set(zip(contents, examples.folds, strict=True))) == 20
+    unused, ungrouped = examples.warnings
+    assert "encoder was not used" in unused and "No session is known for 12 of the 32" in ungrouped
+
+
+def test_too_few_negatives_are_refused_before_any_recording_is_read(carries):
+    release = recoup.open_release("carries", carries)
+    with pytest.raises(ModelError, match="needs 5 takeovers"):
+        gather([replace(release, readers=dict.fromkeys(release.readers))], TAKEOVERS)
+
+
 def test_the_file_holds_everything_and_a_seed_fixes_it(carries, tmp_path):
     one, other = (recoup.train_predictor("carries", store=carries, updates=8).model for _ in "ab")
     path = one.save(tmp_path / "one.safetensors")
@@ -79,8 +99,7 @@ def test_a_takeover_is_predicted_without_the_persons_own_steps(tmp_path):
 
     alone = [episode(carry(seed), label("success")) for seed in range(50, 66)]
     released(tmp_path, [*map(helped, range(12)), *alone], extends="takeover")
-    settings = PredictorSettings(target="takeover", false_alarm=0.2)
-    examples = gather([recoup.open_release("carries", tmp_path)], settings)
+    examples = gather([recoup.open_release("carries", tmp_path)], TAKEOVERS)
     assert sorted(len(steps.times_s) for steps in examples.steps) == [*range(14, 26)] + [STEPS] * 12
     out = tmp_path / "takeover.safetensors"
     options = ("--updates", 120, "--set", "width=16", "--false-alarm", 0.2, "--out", out)
@@ -118,6 +137,7 @@ def test_only_real_failures_count_and_too_few_are_refused(tmp_path):
         (None, ["--stream", "torque"], "no stream 'torque'"),
         (None, ["--false-alarm", 0.01], "takes 99 successes"),
         (None, ["--false-alarm", 5], "false_alarm"),
+        (None, ["--set", "learning_rate=1e6", "--updates", 40], "Training diverged"),
         (None, ["--at", -1], "A cut-off is seconds"),
     ],
 )
@@ -140,6 +160,32 @@ def test_a_recipes_renaming_applies_to_recordings_and_live(store):
     for row in signals["state"]:
         monitor.observe({"state": row})
     assert monitor.risk == pytest.approx(trained.model.score(episode(signals)).risk[-1], abs=1e-5)
+
+
+def test_columns_cut_from_the_later_part_of_a_merged_stream_are_read(store):
+    transform = {"merge": {"both": ["action", "state"]}, "columns": {"both": ["2"]}}
+    recoup.build_release({"extends": "value", "transform": transform}, name="grip", store=store)
+    model = recoup.train_predictor("grip", store=store, updates=1).model
+    signals, monitor = carry(5, 10), model.monitor()
+    read = model.card.inputs.read(episode(signals)).signals
+    np.testing.assert_array_equal(read, signals["state"][:, 1:])
+    for row in signals["state"]:
+        monitor.observe({"state": row})
+    assert monitor.risk == pytest.approx(model.score(episode(signals)).risk[-1], abs=1e-5)
+
+
+def test_releases_join_segment_by_segment_and_at_one_rate(tmp_path):
+    spans = {"a": (0, 1), "b": (1, 2)}
+    phases = [{"kind": "phase", "name": n, "start_s": a, "end_s": b} for n, (a, b) in spans.items()]
+    released(tmp_path, [episode(carry(1), label("success", intervals=phases))])
+    for name in spans:
+        segments = {"kind": "marked", "marks": ["phase"], "names": [name]}
+        recoup.build_release({"segments": segments}, name=name, store=tmp_path)
+    joined = (["a", "b", "a"], ["carries", "carries", "a"])
+    assert [len(load_experience(names, store=tmp_path)) for names in joined] == [2, 1]
+    recoup.build_release({"transform": {"resample": {"rate_hz": 10}}}, name="slow", store=tmp_path)
+    with pytest.raises(ModelError, match="'carries' has 20 steps a second, and 'slow' has 10"):
+        load_experience(["slow", "carries"], store=tmp_path)
 
 
 def test_the_value_recipe_keeps_a_run_with_gaps_whole(tmp_path):

@@ -1,7 +1,7 @@
 """What an attempt is to a predictor: a positive, a quiet success, or neither; and its group."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from recoup.curate.release.manifest import Member
 from recoup.model.episode import Episode
-from recoup.model.label import IntervalKind
+from recoup.model.label import Assessment, IntervalKind
 from recoup.model.vocabulary import Outcome
 from recoup.store.record import Record
 
@@ -25,8 +25,8 @@ POSITIVES: dict[Target, str] = {"failure": "negatives", "takeover": "takeovers"}
 class Case:
     """An attempt that ended in the target (`positive`), or an unaided success.
 
-    Only its steps before `until_s` count: a person's driving would give a takeover away. `onset_s`
-    is when the trouble began, where that is marked. Cases that share a tie are of one group.
+    Only its steps before `until_s` count. `onset_s` is when the trouble began, where that is
+    marked. Cases that share a tie are of one group.
     """
 
     id: str
@@ -37,24 +37,32 @@ class Case:
     conditions: Mapping[str, JsonValue]
 
 
-def case_of(
-    attempt: Member | Record, episode: Episode, target: Target, group: Sequence[str]
-) -> Case | None:
+def case_of(attempt: Member | Record, target: Target, ties: Iterable[str] = ()) -> Case | None:
     """None for what is neither: aborts, defects, disturbances and unknown outcomes."""
     said = attempt.assessment
-    helped = [i.start_s for i in said.interventions or ()]
-    helped += [i.start_s for i in said.intervals or () if i.kind is IntervalKind.CORRECTION]
-    positive = attempt.negative if target == "failure" else bool(helped)
+    helped = bool(_takeovers_s(said))
+    positive = attempt.negative if target == "failure" else helped
     if attempt.defect or not (positive or (said.outcome is Outcome.SUCCESS and not helped)):
         return None
-    until_s = min([attempt.duration_s, *helped])
-    if isinstance(attempt, Member) and attempt.cuts[-1].kind == "episode":
-        until_s = min(until_s, attempt.cuts[-1].end_s or until_s)
-    onset_s = said.onset_s
+    onset_s, until_s = said.onset_s, unaided_until_s(attempt)
     if target == "takeover" and positive:
         onset_s = until_s if onset_s is None else min(onset_s, until_s)
-    ties = tuple(ties_of(attempt, episode, group))
-    return Case(attempt.id, positive, onset_s, until_s, ties, conditions_of(attempt))
+    return Case(attempt.id, positive, onset_s, until_s, tuple(ties), conditions_of(attempt))
+
+
+def unaided_until_s(attempt: Member | Record) -> float:
+    """The first takeover, a closing reset or the end. What a person does gives the outcome away."""
+    said, duration_s = attempt.assessment, attempt.duration_s
+    resets = (i for i in said.intervals or () if i.kind is IntervalKind.RESET)
+    ends_s = [i.start_s for i in resets if duration_s - i.end_s < i.start_s]
+    if isinstance(attempt, Member) and attempt.cuts[-1].kind == "episode":
+        ends_s.append(attempt.cuts[-1].end_s or duration_s)
+    return min([duration_s, *ends_s, *_takeovers_s(said)])
+
+
+def _takeovers_s(said: Assessment) -> list[float]:
+    corrections = (i for i in said.intervals or () if i.kind is IntervalKind.CORRECTION)
+    return [span.start_s for span in (*(said.interventions or ()), *corrections)]
 
 
 def conditions_of(attempt: Member | Record) -> dict[str, JsonValue]:
@@ -64,8 +72,12 @@ def conditions_of(attempt: Member | Record) -> dict[str, JsonValue]:
 
 
 def ties_of(attempt: Member | Record, episode: Episode, group: Sequence[str]) -> Iterator[str]:
-    """Its id, the attempts that it repeats or copies, and its value for each key of `group`."""
+    """Its id, what it retries or was made from, its content, and its value for each key."""
     yield from filter(None, (attempt.id, episode.retry_of, episode.derived_from))
+    if content := attempt.streams if isinstance(attempt, Member) else attempt.fingerprints:
+        yield " ".join(sorted(content.values()))
+    if isinstance(attempt, Record) and attempt.duplicate_of:
+        yield attempt.duplicate_of
     conditions = conditions_of(attempt)
     for key in group:
         parts = [key] if key in conditions else [part.strip() for part in key.split("+")]

@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 
 _CUTOFFS = (0.25, 0.5, 0.75)
 _RESAMPLES = 400
-_FEWEST_GROUPS = 3
+_FEWEST_GROUPS, _FEWEST_OF_EACH = 3, 5
 _RISK_BINS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 _GIVES_AWAY, _BEYOND_CHANCE = 0.8, 0.6
 _SUSPECTS = ("operator", "session", "dataset", "task", "policy", "robot", "rig", "site")
@@ -47,7 +47,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Auroc:
-    """An AUROC and its 95% interval from resampling whole groups, if there are enough of them."""
+    """An AUROC and its 95% interval from resampling whole groups, if there is enough to draw."""
 
     value: float
     low: float | None
@@ -129,18 +129,24 @@ def evaluate(
     cases = [each.case for each in judged]
     positive, groups = np.array([case.positive for case in cases]), groups_of(cases)
     last_s = np.array([each.last_s for each in judged])
-    timer = None
+    alarms, timer = _alarms(judged, [each.alarm_s for each in judged]), None
+    warnings = list(_giveaways(cases, last_s, positive))
     if not positive.all():
         limit_s = float(np.quantile(last_s[~positive], 1 - false_alarm, method="higher"))
         timer = _alarms(judged, [limit_s if each.last_s > limit_s else None for each in judged])
+        if alarms.false_alarms.interval[0] > false_alarm:
+            warnings.append(
+                f"The alarm sounds in {alarms.false_alarms} successes, clearly more than was asked "
+                "for. They differ from those that set it: train on more groups like them."
+            )
     return Evaluation(
         groups=len(set(groups)),
         false_alarm=false_alarm,
         cutoffs=tuple(_cutoff(judged, groups, *place) for place in enumerate(cutoffs_s)),
-        alarms=_alarms(judged, [each.alarm_s for each in judged]),
+        alarms=alarms,
         timer=timer,
         reliability=tuple(_reliability(np.array([each.logits for each in judged]), positive)),
-        warnings=tuple(_giveaways(cases, last_s, positive)),
+        warnings=tuple(warnings),
     )
 
 
@@ -157,12 +163,16 @@ def _area(ranks: NDArray[np.intp], positive: Flags, weights: NDArray[Any]) -> fl
 
 def _with_interval(scores: Floats, positive: Flags, groups: NDArray[np.intp]) -> Auroc:
     names, places = np.unique(groups, return_inverse=True)
-    if (count := len(names)) < _FEWEST_GROUPS:
+    if (count := len(names)) < _FEWEST_GROUPS or _too_few(positive):
         return Auroc(auroc(scores, positive), None, None)
     rng, ranks = np.random.default_rng(0), np.unique(scores, return_inverse=True)[1]
     draws = (np.bincount(rng.integers(count, size=count), None, count) for _ in range(_RESAMPLES))
     again = [_area(ranks, positive, drawn[places]) for drawn in draws]
     return Auroc(auroc(scores, positive), *np.nanquantile(again, [0.025, 0.975]).tolist())
+
+
+def _too_few(positive: Flags) -> bool:
+    return bool(min(positive.sum(), (~positive).sum()) < _FEWEST_OF_EACH)
 
 
 def _either_way(scores: Floats, positive: Flags) -> Floats:
@@ -220,7 +230,7 @@ def _reliability(logits: Floats, positive: Flags) -> Iterator[Reliability]:
 
 def _giveaways(cases: Sequence[Case], last_s: Floats, positive: Flags) -> Iterator[str]:
     """What tells the outcome without looking at what the robot did."""
-    if min(positive.sum(), (~positive).sum()) < 5:
+    if _too_few(positive):
         return
 
     def telling(scores: Floats) -> float | None:

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from recoup.curate.release.training import Release
 from recoup.learn.fitting import Progress
 from recoup.learn.prediction.calibration import require_successes
-from recoup.learn.prediction.cases import POSITIVES, Case, case_of, conditions_of, groups_of
+from recoup.learn.prediction.cases import (
+    POSITIVES,
+    Case,
+    case_of,
+    conditions_of,
+    groups_of,
+    ties_of,
+)
 from recoup.learn.prediction.encoder import Encoder
 from recoup.learn.prediction.inputs import Inputs, Steps
 from recoup.learn.prediction.model import PredictorSettings
@@ -43,11 +50,6 @@ def gather(
     releases: Sequence[Release], settings: PredictorSettings, progress: Progress | None = None
 ) -> Examples:
     """Each attempt of the train splits once, from its start: an alarm's rate is per attempt."""
-    for release in releases:
-        if release.manifest.recipe.purpose == "evaluation":
-            raise ModelError(
-                f"The release '{release.name}' is for evaluation only.", "Train on another release."
-            )
     members = {m.id: (m, r.readers[m.id]) for r in releases for m in r.members("train")}
     if not members:
         raise ModelError(
@@ -58,6 +60,8 @@ def gather(
     for key in (part.strip() for keys in group if keys not in known for part in keys.split("+")):
         if key not in known:
             raise ModelError(f"No attempt has a '{key}' to group by.", suggest(key, sorted(known)))
+    labelled = [case for m, _ in members.values() if (case := case_of(m, settings.target))]
+    _require_both(labelled, settings, len(members) - len(labelled))
     first = next(iter(members.values()))[1]()
     inputs = Inputs.choose(releases[0].manifest, first, settings.streams)
     encoder = Encoder(settings.encoder, settings.picture_size) if inputs.cameras else None
@@ -65,27 +69,22 @@ def gather(
         every = max(1, round(inputs.rate_hz / settings.camera_hz))
         inputs = inputs.model_copy(update={"encoder": encoder.card, "camera_every": every})
     cases, steps = [], []
-    for done, (member, read) in enumerate(members.values(), 1):
-        if case := case_of(member, episode := read(), settings.target, group):
-            try:
-                own = _before(inputs.read(episode, encoder), case.until_s)
-            except ModelError as error:
-                raise ModelError(f"Episode {member.title}: {error.cause}", error.remedy) from None
-            if len(own.times_s):
-                cases.append(case)
-                steps.append(own)
+    for done, case in enumerate(labelled, 1):
+        member, read = members[case.id]
+        try:
+            own = inputs.read(episode := read(), encoder, case.until_s)
+        except ModelError as error:
+            raise ModelError(f"Episode {member.title}: {error.cause}", error.remedy) from None
+        if len(own.times_s):
+            cases.append(replace(case, ties=tuple(ties_of(member, episode, group))))
+            steps.append(own)
         if progress:
-            progress(done, len(members))
+            progress(done, len(labelled))
     _require_both(cases, settings, len(members) - len(cases))
     folds = _deal(cases, settings, group)
     settings = settings.model_copy(update={"group": group, "folds": int(folds.max()) + 1})
-    warnings = list(_warnings(releases, cases, group))
+    warnings = list(_warnings(releases, cases, settings, inputs))
     return Examples(settings, inputs, cases, steps, folds, len(members) - len(cases), warnings)
-
-
-def _before(steps: Steps, end_s: float) -> Steps:
-    count = np.searchsorted(steps.times_s, end_s - 1e-9)
-    return replace(steps, times_s=steps.times_s[:count], signals=steps.signals[:count])
 
 
 def _require_both(cases: Sequence[Case], settings: PredictorSettings, left_out: int) -> None:
@@ -119,10 +118,18 @@ def _deal(
 
 
 def _warnings(
-    releases: Sequence[Release], cases: Sequence[Case], group: Sequence[str]
+    releases: Sequence[Release], cases: Sequence[Case], settings: PredictorSettings, inputs: Inputs
 ) -> Iterator[str]:
+    if "encoder" in settings.model_fields_set and not inputs.cameras:
+        yield "The encoder was not used: the model reads no camera. Name one with --stream."
+    for key in settings.group:
+        if lacking := sum(not any(t.startswith(f"{key}=") for t in case.ties) for case in cases):
+            yield (
+                f"No {key} is known for {lacking:,} of the {len(cases):,} attempts, so one {key} "
+                "may lie in several folds. Set it, and build the release again."
+            )
     sessions = {str(case.conditions.get("session")) for case in cases}
-    if not group and len(sessions) > 1:
+    if not settings.group and len(sessions) > 1:
         yield (
             f"The folds mix {len(sessions):,} sessions, so these figures may not hold for a new "
             "one. Use --group session."

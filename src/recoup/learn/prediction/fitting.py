@@ -162,7 +162,7 @@ def _focus(network: nn.Sequential, table: Table) -> Tensor:
     bins = (table.elapsed / _FOCUS_BIN).long()
     size = int(bins.max()) + 1
     gains = bins[rows].bincount(now - then, size) / bins[rows].bincount(minlength=size).clamp(min=1)
-    favoured = gains.clamp(min=1e-9).double()[bins]
+    favoured = gains.nan_to_num().clamp(min=1e-9).double()[bins]
     return 1 - _FOCUS + _FOCUS * favoured / favoured.mean()
 
 

@@ -34,6 +34,7 @@ from recoup.model.vocabulary import Role
 _WIRING = {"rename", "rename_columns", "merge", "columns"}
 _SAME_RATE = 0.25
 _SLOWEST = 0.25
+_LARGEST = 1e30  # Drivers write a float's maximum for "no reading". It would swamp running sums.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,8 @@ class Inputs(Settings):
         transform = manifest.recipe.transform
         wiring = Transform.model_validate(transform.model_dump(include=_WIRING))
         shapes = _shapes(first)
-        wires = wire(shapes, wiring)
+        # Columns are cut by their place in a merged stream, so all of its parts are remembered.
+        wires = wire(shapes, wiring.model_copy(update={"columns": {}}))
         logged_hz = _rate_hz(first) or manifest.layout.rate_hz
         return cls(
             streams=streams,
@@ -144,8 +146,10 @@ class Inputs(Settings):
             )
         return 1.0 if abs(ratio - 1) < _SAME_RATE else round(ratio, 1)
 
-    def read(self, episode: Episode, encoder: Encoder | None = None) -> Steps:
-        """The steps from the first at which every stream has a sample."""
+    def read(
+        self, episode: Episode, encoder: Encoder | None = None, until_s: float = np.inf
+    ) -> Steps:
+        """The steps from the first at which every stream has a sample, and before `until_s`."""
         wires = self.wires(_shapes(episode))
         pacer = episode.reference
         assert pacer is not None
@@ -157,6 +161,8 @@ class Inputs(Settings):
         stride = self.stride(_rate_hz(episode))
         taken = (np.arange(len(begun) / stride + 1) * stride).astype(np.intp)
         steps = begun[taken[taken < len(begun)]]
+        times_s = np.maximum.accumulate(episode.seconds(pacer))
+        steps = steps[times_s[steps] < until_s - 1e-9]
         rows = {
             name: stream.values[latest[name][steps]]
             for name, stream in sources.items()
@@ -167,11 +173,10 @@ class Inputs(Settings):
                 camera, latest[camera.name][steps[:: self.camera_every]].tolist()
             )
             for each in wires
-            if isinstance(camera := sources[each.origin], Camera)
+            if len(steps) and isinstance(camera := sources.get(each.origin), Camera)
         ]
-        times_s = np.maximum.accumulate(episode.seconds(pacer))[steps]
         signals = held(side_by_side(wires, rows, len(steps)))
-        return Steps(times_s, signals, np.hstack(pictures) if pictures else None)
+        return Steps(times_s[steps], signals, np.hstack(pictures) if pictures else None)
 
     def own_encoder(self) -> Encoder:
         """The encoder of a model that reads cameras."""
@@ -184,12 +189,12 @@ def side_by_side(
 ) -> Floats:
     """The wires' columns from `count` rows of each source."""
     columns = [rows[c.stream][:, c.position] for each in wires for c in each.columns]
-    return np.array(columns, dtype=np.float64).reshape(-1, count).T
+    return np.array(columns, dtype=np.float64).reshape(len(columns), count).T
 
 
 def held(values: Floats) -> Floats:
-    """Each value that is not finite replaced by the last that was, or else NaN."""
-    known = np.isfinite(values)
+    """Each value that is no reading replaced by the last that was one, or else NaN."""
+    known = np.abs(values) < _LARGEST
     if known.all():
         return values
     last = np.maximum.accumulate(known * np.arange(len(values))[:, None], axis=0)

@@ -67,7 +67,8 @@ class PredictorCard(Card):
     """A predictor's settings and inputs, and what it learnt from.
 
     `usual_steps` and `usual_s` are the median success's length, and `picture_width` the number of
-    features that the encoder gives for all cameras.
+    features that the encoder gives for all cameras. `smoothing` is how much lower a success's peak
+    log-odds are under the networks' mean than under one of them.
     """
 
     settings: PredictorSettings
@@ -76,6 +77,7 @@ class PredictorCard(Card):
     usual_steps: int = Field(ge=1)
     usual_s: float = Field(gt=0)
     picture_width: int = 0
+    smoothing: float = 0.0
     successes: int
     positives: int
     onsets: int
@@ -223,8 +225,9 @@ class Predictor(Model):
     def risk(
         self, times_s: Floats, heads: Floats, threshold_logit: float, fold: int | None = None
     ) -> Risk:
-        """The risk at an attempt's steps, by one network or by the mean of all."""
+        """The risk by the networks' mean, or by one alone, whose threshold is a little higher."""
         chosen = heads.mean(axis=0) if fold is None else heads[fold]
+        threshold_logit += 0 if fold is None else self.card.smoothing
         step = np.arange(len(chosen), dtype=np.float64)
         return Risk(times_s, *self.interpreted(chosen, step), threshold_logit)
 

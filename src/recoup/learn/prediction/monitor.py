@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from recoup.learn.prediction.inputs import side_by_side
+from recoup.learn.prediction.inputs import held, side_by_side
 from recoup.learn.prediction.model import Predictor
 from recoup.learn.prediction.windows import summarise
 from recoup.model.errors import ModelError
@@ -31,6 +31,7 @@ class RiskMonitor:
         self._loop_hz = inputs.logged_hz if rate_hz is None else rate_hz
         self._stride = inputs.stride(self._loop_hz)
         self._wires = inputs.wires(inputs.logged)
+        self._needed = {n: inputs.logged[n].columns for each in self._wires for n in each.sources}
         self._encoder = inputs.own_encoder() if inputs.cameras else None
         self.cameras = tuple(each.origin for each in self._wires if each.role is Role.CAMERA)
         self.reset()
@@ -47,10 +48,10 @@ class RiskMonitor:
 
     def observe(self, sample: Mapping[str, ArrayLike]) -> Alarm | None:
         """Take one step's values by stream name. A stream that is left out keeps its last."""
-        logged, call = self._model.card.inputs.logged, self._calls
+        needed, call = self._needed, self._calls
         self._calls += 1
-        self._latest |= {name: self._checked(name, sample[name]) for name in logged.keys() & sample}
-        if missing := [name for name in logged if name not in self._latest]:
+        self._latest |= {name: self._checked(name, sample[name]) for name in needed.keys() & sample}
+        if missing := [name for name in needed if name not in self._latest]:
             self._waited += 1
             if not self._latest or self._waited > _PATIENCE_S * self._loop_hz:
                 given = ", ".join(map(str, sample)) or "nothing"
@@ -71,7 +72,7 @@ class RiskMonitor:
             pictures = [self._encoder.encode(self._latest[name]) for name in self.cameras]
             self._seen = np.concatenate(pictures) @ model.picture_axes.numpy()
         row = np.append(side_by_side(self._wires, self._latest, 1), self._seen)
-        known = np.where(np.isfinite(row), row, self._rows[-1] if self._rows else np.nan)
+        known = held(np.array([self._rows[-1] if self._rows else row, row]))[-1]
         self._rows.append(model.filled(known))
         self._steps += 1
         summary = summarise(np.array(self._rows), model.card.windows)[-1:]
@@ -81,7 +82,7 @@ class RiskMonitor:
         return float(logits[0])
 
     def _checked(self, name: str, value: ArrayLike) -> NDArray[np.generic]:
-        columns = self._model.card.inputs.logged[name].columns
+        columns = self._needed[name]
         try:
             array = np.array(value, dtype=np.float64) if columns else np.asarray(value)
         except (TypeError, ValueError):

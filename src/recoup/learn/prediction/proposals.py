@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from recoup.learn.prediction.cases import case_of
 from recoup.learn.prediction.model import Risk
 from recoup.model.label import Label
 from recoup.model.stream import Floats
-from recoup.model.vocabulary import LabelSource, Outcome
+from recoup.model.vocabulary import LabelSource
 from recoup.store.record import Record
 
 AUTHOR = "recoup-predictor"
@@ -16,15 +17,19 @@ _RECOVERED = 0.1
 
 
 def propose(record: Record, risk: Risk, model: str) -> Label | None:
-    """An onset for a negative, or a near miss for a success, where nobody has given one."""
-    said, chances = record.assessment, risk.risk
-    if risk.alarm_s is None or said.onset_s is not None:
+    """An onset for a negative, or a near miss for an unaided success, where nobody gave one."""
+    case = case_of(record, "failure")
+    if case is None or case.onset_s is not None:
         return None
-    near_miss = said.outcome is Outcome.SUCCESS and said.near_miss is None and not record.defect
-    if near_miss and chances.max() > _LIKELY and chances[-1] < _RECOVERED:
+    risk = risk.before(case.until_s)
+    if risk.alarm_s is None:
+        return None
+    chances, near_miss = risk.risk, not case.positive
+    if near_miss:
+        recovered = chances.max() > _LIKELY and chances[-1] < _RECOVERED
+        if record.assessment.near_miss is not None or not recovered:
+            return None
         chances = chances[: np.flatnonzero(chances >= 0.9 * chances.max())[-1] + 1]
-    elif not record.negative:
-        return None
     if (step := sharpest_rise(chances)) is None:
         return None
     before, after = chances[:step].mean(), chances[step:].mean()

@@ -64,7 +64,7 @@ class Predictions:
     """`evaluation` covers the labelled attempts of groups that the model did not learn from.
 
     `saved` counts the risk curves added to the ledger and `proposed` the labels: none on a dry run,
-    and none that repeat earlier ones.
+    and none that repeat earlier ones. `warnings` include the evaluation's.
     """
 
     model: str
@@ -75,6 +75,7 @@ class Predictions:
     evaluation: Evaluation | None
     saved: int
     proposed: int
+    warnings: tuple[str, ...]
 
     def as_json(self) -> dict[str, Any]:
         """Plain data."""
@@ -86,6 +87,7 @@ class Predictions:
             ],
             "skipped": [vars(each) for each in self.skipped],
             "evaluation": self.evaluation and self.evaluation.as_json(),
+            "warnings": list(self.warnings),
         }
 
 
@@ -149,6 +151,8 @@ class _Run:
         self._threshold = model.threshold_logit(false_alarm)
         self._false_alarm = false_alarm or self._settings.false_alarm
         self._name = f"{self._settings.target} predictor {model.fingerprint()}"
+        self._encoder = model.card.inputs.own_encoder() if model.card.inputs.cameras else None
+        self._tasks: set[str] = set()
         self.scored: list[Scored] = []
         self.skipped: list[Skipped] = []
         self._judged: list[Judged] = []
@@ -159,14 +163,15 @@ class _Run:
     def score(self, record: Record, attempt: Member | Record, read: Callable[[], Episode]) -> None:
         model, settings = self._model, self._settings
         try:
-            steps = model.card.inputs.read(episode := read())
+            steps = model.card.inputs.read(episode := read(), self._encoder)
         except (ModelError, SourceError, StoreError) as error:
             self.skipped.append(Skipped(record.id, record.name, str(error)))
             return
-        fold = model.fold_of(ties_of(attempt, episode, settings.group))
+        self._tasks.add(attempt.task or "")
+        fold = model.fold_of(ties := list(ties_of(attempt, episode, settings.group)))
         features = model.features(steps)
         risk = model.risk(steps.times_s, model.heads(features), self._threshold, fold)
-        case = case_of(attempt, episode, settings.target, settings.group)
+        case = case_of(attempt, settings.target, ties)
         if fold is None and case and len((unaided := risk.before(case.until_s)).times_s):
             first_step = float(model.heads(features[:1], first=True)[:, 0, OUTCOME].mean())
             self._judged.append(Judged.of(case, unaided, first_step, self._cutoffs_s))
@@ -200,16 +205,25 @@ class _Run:
                 raise UsageError("No attempt matches.", "See `recoup ls` for what there is.")
             first = self.skipped[0]
             raise ModelError(f"No attempt could be scored. Episode {first.name}: {first.reason}")
-        judged = self._judged
+        judged, known = self._judged, self._model.card.tasks
+        evaluation = evaluate(judged, self._cutoffs_s, self._false_alarm) if judged else None
+        warnings = evaluation.warnings if evaluation else ()
+        if known and (new := sorted(self._tasks - {*known, ""})):
+            others = f" and {len(new) - 1:,} more" if new[1:] else ""
+            warnings += (
+                f"The model never learnt from the task '{new[0]}'{others}, so its risks and its "
+                "false-alarm rate may not hold there. Choose attempts with --task.",
+            )
         return Predictions(
             model=self._name,
             target=self._settings.target,
             threshold=float(expit(self._threshold)),
             episodes=tuple(self.scored),
             skipped=tuple(self.skipped),
-            evaluation=evaluate(judged, self._cutoffs_s, self._false_alarm) if judged else None,
+            evaluation=evaluation,
             saved=self._saved,
             proposed=self._proposed,
+            warnings=warnings,
         )
 
 

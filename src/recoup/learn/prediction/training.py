@@ -9,6 +9,7 @@ import torch
 
 from recoup.curate.release.ledger import StoreLike
 from recoup.curate.release.training import Release, open_release
+from recoup.learn.experience import origin_of
 from recoup.learn.files import Origin
 from recoup.learn.fitting import Progress, device_named, seeded
 from recoup.learn.prediction.calibration import conformal_threshold, fit_calibration
@@ -64,9 +65,10 @@ def train_predictor(
     choose_cutoffs(cutoffs_s, 1.0)
     named = [releases] if isinstance(releases, Release | str) else releases
     opened = [open_release(it, store) if isinstance(it, str) else it for it in named]
+    origins = tuple(dict.fromkeys(map(origin_of, opened)))
     examples = gather(opened, chosen, progress)
     with seeded(chosen.seed):
-        model = _untrained(examples, opened)
+        model = _untrained(examples, origins)
         table = _table(model, examples)
         _fit(model, table.to(where), progress)
         _calibrate(model, table)
@@ -74,7 +76,7 @@ def train_predictor(
     return Trained(model, replace(evaluation, warnings=(*evaluation.warnings, *examples.warnings)))
 
 
-def _untrained(examples: Examples, releases: Sequence[Release]) -> Predictor:
+def _untrained(examples: Examples, origins: tuple[Origin, ...]) -> Predictor:
     """The model with its card, its normalisation and its memory of the folds."""
     cases, steps = examples.cases, examples.steps
     usual = [own.times_s for case, own in zip(cases, steps, strict=True) if not case.positive]
@@ -84,7 +86,7 @@ def _untrained(examples: Examples, releases: Sequence[Release]) -> Predictor:
     }
     pictures = [own.pictures for own in steps if own.pictures is not None]
     card = PredictorCard(
-        origins=tuple(Origin(release=each.name, sha256=each.info.sha256) for each in releases),
+        origins=origins,
         tasks=tuple(sorted({str(case.conditions["task"] or "") for case in cases} - {""})),
         settings=examples.settings,
         inputs=examples.inputs,
@@ -200,7 +202,8 @@ def _set_alarm(model: Predictor, examples: Examples, cutoffs_s: Sequence[float])
         first_steps.append(float(model.heads(features[:1], first=True)[fold, 0, OUTCOME]))
     peaks = np.array([risk.logits.max() for risk in risks])
     quiet = np.array([not case.positive for case in cases])
-    model.peaks = torch.from_numpy(np.sort(peaks[quiet]) - np.mean(smoothing, where=quiet))
+    model.card = model.card.model_copy(update={"smoothing": float(np.mean(smoothing, where=quiet))})
+    model.peaks = torch.from_numpy(np.sort(peaks[quiet]) - model.card.smoothing)
 
     def judged(fold: int) -> Iterator[Judged]:
         others = peaks[quiet & (folds != fold)]
