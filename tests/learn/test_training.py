@@ -77,8 +77,10 @@ def test_the_seed_fixes_the_weights_and_spares_the_callers_random_state():
 def test_failures_are_not_imitated():
     succeeded = sum(e.labels[0].outcome == "success" for e in episodes(count=30, noise=0))
     assert policy().card.episodes == succeeded < 30
+    endings = ("failure", "safety_stop", "operator_abort", "incomplete")
+    bad = [said(episodes()[0], outcome=outcome) for outcome in endings]
     with pytest.raises(ModelError, match="nothing to imitate"):
-        train_policy([said(episodes()[0], outcome="failure")])
+        train_policy([*bad, said(episodes()[0], outcome="failure", defect=True)])
 
 
 def test_values_rise_towards_success_and_fall_towards_failure():

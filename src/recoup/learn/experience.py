@@ -17,7 +17,7 @@ from recoup.model.label import is_negative
 from recoup.model.resolution import Resolved, resolve
 from recoup.model.settings import Settings
 from recoup.model.stream import Signal
-from recoup.model.vocabulary import Role
+from recoup.model.vocabulary import SUCCESSES, Outcome, Role
 
 Array = NDArray[np.float32]
 
@@ -107,6 +107,11 @@ class Experience:
     def tasks(self) -> tuple[str, ...]:
         """The tasks' names."""
         return tuple(sorted({trajectory.task for trajectory in self} - {""}))
+
+    def fit_to_imitate(self) -> "Experience":
+        """Without what is known to have ended badly. A segment that a recipe chose may have."""
+        endings = {*SUCCESSES, Outcome.UNKNOWN} if self.whole else set(Outcome)
+        return self.only(t for t in self if t.assessment.outcome in endings and not t.negative)
 
     def only(self, trajectories: Iterable[Trajectory]) -> "Experience":
         """The same with these trajectories instead."""

@@ -164,13 +164,13 @@ def train_policy(
     device: str = "cpu",
     progress: Progress | None = None,
 ) -> ChunkPolicy:
-    """Imitate the episodes of `data`, leaving out its negatives."""
+    """Imitate the episodes of `data`, leaving out those that ended badly."""
     settings, where = settings or PolicySettings(), device_named(device)
     experience = load_experience(data, store=store)
-    shown = experience.only(trajectory for trajectory in experience if not trajectory.negative)
+    shown = experience.fit_to_imitate()
     if not shown:
         raise ModelError(
-            f"All {len(experience):,} episodes are failures, so there is nothing to imitate.",
+            f"All {len(experience):,} episodes ended badly, so there is nothing to imitate.",
             "Build a release with the `imitation` recipe.",
         )
     states = torch.from_numpy(np.concatenate([trajectory.states for trajectory in shown]))
