@@ -109,6 +109,7 @@ from .store.verify import verify as verify
 from .web.server import serve as serve
 from .workflows.improvement.run import improve as improve
 from .workflows.improvement.settings import ImproveSettings as ImproveSettings
+from .workflows.loop import LoopSettings as LoopSettings
 from .workflows.loop import run_loop as run_loop
 from .workflows.retries import record_retries as record_retries
 from .workflows.rollouts import record_rollouts as record_rollouts

@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from support.recording import joints
 
 import recoup
 from recoup.collect.bulk import new_id
+from recoup.collect.spool import recover
 from recoup.model.errors import UsageError
 
 
@@ -34,6 +36,22 @@ def test_episodes_are_kept_in_order_with_their_retries(tmp_path):
         back = store.episode(ids[2])
     assert np.array_equal(back.streams["state"].values, episodes[2].streams["state"].values)
     assert (back.metadata["scene"], back.labels[0].source) == (2, "simulator")
+
+
+@pytest.mark.parametrize(("renames", "kept"), [(0, 0), (1, 3), (2, 3)])
+def test_a_batch_that_is_cut_off_is_kept_whole_or_not_at_all(tmp_path, monkeypatch, renames, kept):
+    rename, allowed = Path.rename, list(range(renames))
+
+    def dying(path, target):
+        allowed.pop()
+        return rename(path, target)
+
+    with recoup.Store.open(tmp_path / "store", create=True) as store:
+        with monkeypatch.context() as patch, pytest.raises(IndexError):
+            patch.setattr(Path, "rename", dying)
+            recoup.keep_episodes(store, map(rollout, range(3)))
+        recover(store)
+        assert store.count() == kept
 
 
 def test_a_batch_that_is_refused_leaves_nothing(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from support.reaching import (
     CRITIC,
     POLICY,
     SLOT,
+    Slot,
     Straight,
     able_policy,
+    critic,
     demonstrations,
     hard_scenes,
 )
@@ -17,10 +20,13 @@ from support.reaching import (
 from recoup import (
     ChunkPolicy,
     Filter,
+    GymTask,
     ImproveSettings,
+    Label,
     RecoupError,
     Store,
     build_release,
+    declare_holdout,
     freeze_suite,
     improve,
     keep_episodes,
@@ -45,6 +51,17 @@ TINY = SETTINGS.model_copy(
     update={"lean": 0, "retry": SETTINGS.retry.model_copy(update={"adaptation": None})}
     | {"update": SETTINGS.update.model_copy(update={"sharpness": 0, "updates": 1}), "validation": 2}
 )
+HURRIED = replace(SLOT, steps=8)  # Every attempt at it fails.
+
+
+class Unrepeatable(Slot):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+def as_a_recorder_has_it(episode):
+    executed = replace(episode.streams["action"], name="executed_action")
+    return replace(episode, streams={**episode.streams, executed.name: executed})
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +69,7 @@ def begun(tmp_path_factory):
     """A store with demonstrations, and a policy that learnt from them."""
     folder = tmp_path_factory.mktemp("begun")
     with Store.open(folder / ".recoup", create=True) as store:
-        keep_episodes(store, demonstrations(), name="shown")
+        keep_episodes(store, map(as_a_recorder_has_it, demonstrations()), name="shown")
         build_release("value", name="shown", store=store)
         train_policy("shown", POLICY, store=store).save(folder / "first.safetensors")
     return folder
@@ -97,9 +114,10 @@ def test_the_critic_learns_from_all_three_buffers_and_the_policy_from_two(finish
     with Store.open(folder / ".recoup") as store:
         cards = [store.blob(kept.sha256) for kept in (last.critic, last.candidate)]
     headers = (json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")]) for raw in cards)
-    critic, policy = (json.loads(header["__metadata__"]["recoup"])["card"] for header in headers)
-    assert (critic["successes"], critic["negatives"]) == (len(shown) + len(won), len(lost))
+    judge, policy = (json.loads(header["__metadata__"]["recoup"])["card"] for header in headers)
+    assert (judge["successes"], judge["negatives"]) == (len(shown) + len(won), len(lost))
     assert policy["episodes"] == len(shown) + len(won)
+    assert list(last.buffers.values()) == [len(shown), len(won), len(lost)]
 
 
 def test_a_run_that_is_interrupted_at_every_stage_ends_with_the_same_policy(finished, here):
@@ -118,13 +136,50 @@ def test_a_run_that_is_interrupted_at_every_stage_ends_with_the_same_policy(fini
 
 
 def test_a_budget_of_steps_is_never_exceeded_and_a_larger_one_goes_on(here):
-    first = improve(SLOT, "first.safetensors", TINY, steps=150)
+    first = improve(HURRIED, "first.safetensors", TINY, steps=10)  # It ends in the withdrawal.
+    assert (len(first.rounds), first.spent.resets, first.spent.steps) == (1, 1, 10)
+    assert improve(HURRIED, "first.safetensors", steps=10).rounds == first.rounds
+    more = improve(HURRIED, "improvement/policy.safetensors", resets=3)
+    assert (len(more.rounds), more.spent.resets) == (2, 3)
+
+
+def interrupt_the_checks(doing):
+    if doing.endswith("checking"):
+        raise KeyboardInterrupt
+
+
+def test_an_interrupted_round_heeds_a_new_label_and_a_larger_budget(here):
+    with pytest.raises(KeyboardInterrupt):
+        improve(HURRIED, "first.safetensors", TINY, resets=1, progress=interrupt_the_checks)
     with Store.open() as store:
-        attempts = store.records(Filter(dataset=("improvement",)))
-    assert sum(each.steps for each in attempts) < first.spent.steps <= 150
-    assert improve(SLOT, "first.safetensors", steps=150).rounds == first.rounds
-    more = improve(SLOT, "improvement/policy.safetensors", resets=first.spent.resets + 2)
-    assert (len(more.rounds), more.spent.resets) == (2, first.spent.resets + 2)
+        knocked = Label(author="me", source="person", cause="scene_disturbance")
+        store.add_labels([(store.ids(Filter(negative=True))[0], knocked)])
+    (played,) = improve(HURRIED, "first.safetensors", resets=2).rounds
+    assert (played.releases[-1], played.buffers["failures"]) == ("improvement-1-failures.2", 3)
+
+
+def test_a_holdout_over_its_attempts_leaves_its_buffers_and_its_suite(here):
+    improve(HURRIED, "first.safetensors", TINY, resets=1)
+    with pytest.raises(KeyboardInterrupt):
+        improve(HURRIED, "first.safetensors", resets=2, progress=interrupt_the_checks)
+    declare_holdout(groups={"round": [1, 2]}, despite_releases=True)
+    emptied = improve(HURRIED, "first.safetensors", resets=2).rounds[-1]
+    assert (emptied.buffers["failures"], emptied.suites) == (0, ())
+    refilled = improve(HURRIED, "first.safetensors", resets=3).rounds[-1]
+    assert (refilled.buffers["failures"], refilled.suites[0].still_failing) == (2, 1)
+
+
+def test_an_improved_policy_is_improved_again_and_never_on_scenes_that_judge_it(finished, tmp_path):
+    folder, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    numbers = [*scenes("train", 1), *scenes("validation", 1), *scenes("test", 1)]
+    tried = [each.episode() for each in roll_out(SLOT, Straight(speed=0.1), numbers)]
+    with Store.open(folder / ".recoup") as store:
+        keep_episodes(store, tried, name="earlier")
+        options = {"name": "more", "also": "earlier", "out": tmp_path, "store": store}
+        more = improve(SLOT, folder / "improvement/policy.safetensors", TINY, resets=1, **options)
+        (learnt,) = open_release("more-0-failures", store).members(None)
+    assert learnt.metadata["scene"] == numbers[0]
+    assert more.start.demonstrations == run.rounds[max(run.policies) - 1].releases[:2]
 
 
 def ruined(suites=(), **settings):
@@ -169,18 +224,35 @@ def test_the_command_shows_its_rounds_and_restores_deleted_models(finished, tmp_
         ({"steps": 0}, "needs a budget"),
         ({"name": "../up"}, "cannot name"),
         ({"name": "shown"}, "A dataset or a suite is called"),
+        ({"name": "Shown"}, "A dataset or a suite is called"),
         ({"also": ["show"]}, "no dataset 'show'"),
         ({"suites": ["absent"]}, "no suite"),
         ({"demonstrations": ["absent"]}, "no release"),
-        ({"out": "first.safetensors"}, "Cannot write models"),
+        ({"out": "first.safetensors"}, "Cannot write the model"),
+        ({"out": "."}, "critic.safetensors would be overwritten"),
+        ({"settings": ImproveSettings(critic={"ignore": "quat*"})}, "No state column matches"),
+        ({"task": GymTask("other", Slot), "also": ["shown"]}, "no attempt at 'gym:other'"),
+        ({"task": GymTask("other", Unrepeatable)}, "does not begin the same way twice"),
     ],
 )
 def test_bad_arguments_begin_nothing(here, options, message):
+    critic().save("critic.safetensors")
+    usual = {"task": SLOT, "policy": "first.safetensors", "settings": TINY, "resets": 1}
+    with pytest.raises(RecoupError, match=message):
+        improve(**usual | options)
     with Store.open() as store:
-        position = store.position
+        assert not store.events("improvement.started")
+
+
+def test_a_suite_that_nothing_could_pass_and_another_store_s_release_are_refused(here):
+    (failed,) = roll_out(SLOT, Straight(), hard_scenes(1))
+    with Store.open("other", create=True) as store:
+        keep_episodes(store, [replace(failed.episode(), metadata={})], name="real")
+        build_release("value", name="shown", store=store)
+        freeze_suite("real", store=store)
+    for suites, message in ((["real"], "No policy could pass"), ([], "of another store")):
         with pytest.raises(RecoupError, match=message):
-            improve(SLOT, "first.safetensors", TINY, **{"resets": 1, "store": store} | options)
-        assert store.position == position
+            improve(SLOT, "first.safetensors", TINY, resets=1, suites=suites, store="other")
 
 
 def test_one_name_cannot_run_twice_at_once(here):

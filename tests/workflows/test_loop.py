@@ -33,4 +33,6 @@ def test_one_command_runs_every_stage_and_reports_before_and_after(tmp_path):
         assert store.count(Filter(route=("quarantine",), dataset=("demonstrations",))) == 1
         tested = store.records(Filter(dataset=("before", "after"), retry=True))
     assert tested and {attempt.metadata["split"] for attempt in tested} == {"test"}
+    assert recoup("loop", tmp_path / "other", "--seed", 2**31).status == 2
+    assert not (tmp_path / "other").exists()
     assert "not empty" in recoup("loop", folder).err

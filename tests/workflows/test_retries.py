@@ -4,6 +4,7 @@ from support.reaching import SLOT, Straight, critic, demonstrations, policy, rol
 
 from recoup import (
     Filter,
+    ImproveSettings,
     RetrySettings,
     Store,
     build_release,
@@ -11,6 +12,7 @@ from recoup import (
     record_retries,
     verify,
 )
+from recoup.cli.train import settings_from
 
 NAIVE = RetrySettings(attempts=2, adaptation=None, perturbation=None)
 MODELS = (SLOT.name, "--policy", "policy.safetensors", "--critic", "critic.safetensors")
@@ -69,6 +71,30 @@ def test_an_interruption_keeps_the_scenes_that_had_finished():
         assert store.count(Filter(retry=False)) == 3
 
 
+@pytest.mark.parametrize("during", ["bulk.write_recording", "spool.ingest", "spool.Spool.release"])
+def test_an_interruption_while_scenes_are_being_kept_loses_none(during, monkeypatch):
+    def interrupt(*arguments, **options):
+        patch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("recoup.workflows.retries._SCENES_AT_ONCE", 2)
+    (patch := pytest.MonkeyPatch()).setattr(f"recoup.collect.{during}", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        record_retries(SLOT, Straight(speed=0.1), NAIVE, episodes=10)
+    with Store.open() as store:
+        assert (store.count(), store.count(Filter(retry=True))) == (4, 2)
+
+
+def test_set_turns_parts_off_and_takes_several_patterns():
+    def settings(*pairs):
+        return settings_from(ImproveSettings, list(pairs))
+
+    assert settings("retry.recentre=none").retry.recentre == ()
+    assert settings("retry.recentre=a, b*").retry.recentre == ("a", "b*")
+    assert settings("retry.adaptation=None").retry == RetrySettings(attempts=2, adaptation=None)
+    assert settings("explore=none", "explore.hold=3").explore.share == 1
+
+
 def test_a_critic_of_demonstrations_alone_says_what_it_lacks():
     with Store.open(create=True) as store:
         keep_episodes(store, demonstrations())
@@ -83,6 +109,7 @@ def test_a_critic_of_demonstrations_alone_says_what_it_lacks():
         (("--set", "attribution.by=luck"), "attribution.by"),
         (("--set", "attempts.x=1"), "attempts"),
         (("--attempts", 0), "attempts"),
+        (("--seed", -1), "negative"),
         (("--strength", 0.1), "no value model"),
         (("--critic", "policy.safetensors"), "recoup train critic"),
     ],

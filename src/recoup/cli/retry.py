@@ -26,7 +26,9 @@ def retry(
     critic: Annotated[
         Path | None, typer.Option(metavar="FILE", help="From `recoup train critic`.")
     ] = None,
-    attempts: Annotated[int | None, typer.Option(metavar="N", help="A scene. Default: 5.")] = None,
+    attempts: Annotated[
+        int | None, typer.Option(metavar="N", help="The most for a scene. Default: 5.")
+    ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="The most for a scene, with its withdrawals.")
     ] = None,

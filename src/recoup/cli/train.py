@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from recoup.model.settings import Settings
 
 S = TypeVar("S", bound="Settings")
+_PATTERNS = ("ignore", "recentre")  # For these settings, None asks for the usual columns.
 
 train_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -220,12 +221,12 @@ def settings_from(kind: type[S], pairs: list[str] | None, **named: Any) -> S:
         if not equals:
             raise UsageError(f"--set {pair} has no value.", "Write KEY=VALUE, such as width=128.")
         *parts, last = key.split(".")
-        table = given
-        if parts and parts[0] in kind.model_fields:
-            given.setdefault(parts[0], kind().model_dump()[parts[0]])
+        table, usual = given, kind().model_dump()
         for part in parts:
+            usual = usual[part] if isinstance(usual.get(part), dict) else {}
             if not isinstance(table.get(part), dict):
-                table[part] = {}
+                table[part] = usual
             table = table[part]
-        table[last] = None if text.lower() == "none" else text
+        off = () if last in _PATTERNS else None
+        table[last] = off if text.lower() == "none" else text
     return parse_settings(kind, given, "The settings", UsageError)

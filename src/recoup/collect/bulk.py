@@ -51,8 +51,8 @@ def keep_episodes(
             )
             write_recording(spool.folder / f"{spool.run}-{number:06}.part", episode, opening)
             ids[id] = None
-        for path in spool.folder.iterdir():
-            path.rename(path.with_suffix(".mcap"))
+        if first := min(spool.folder.iterdir(), default=None):
+            first.rename(first.with_suffix(".mcap"))  # From here on, a crash loses none of them.
         spool.take_in()
     finally:
         spool.release()

@@ -110,7 +110,9 @@ class Spool:
         return ids
 
     def take_in(self) -> None:
-        """Check and keep the recordings of closed attempts."""
+        """Check and keep the recordings of closed attempts. One finished part vouches for all."""
+        for part in list(self.folder.glob("*.part")) if any(self.folder.glob("*.mcap")) else ():
+            part.rename(part.with_suffix(".mcap"))
         groups: dict[tuple[str, str], list[Path]] = defaultdict(list)
         for path in sorted(self.folder.glob("*.mcap")):
             opening = read_opening(path)

@@ -37,6 +37,7 @@ class BeforeAndAfter:
             before, after, gain = self.compared(retrying=retrying)
             tests[name] = {"before": before.as_json(), "after": after.as_json(), "gain": gain}
         return {
+            "schema": 1,
             "task": self.task,
             "released": self.released.as_json(),
             "rollouts": self.rollouts.as_json(),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from pydantic import Field
+
 from recoup.evaluate.regression.result import SuiteResult
 from recoup.model.errors import UsageError, suggest
 from recoup.model.settings import Settings
@@ -59,7 +61,8 @@ class Round(Settings):
     """`spent` is the total so far; the three counts of scenes are this round's.
 
     `before` and `after` say for each validation scene whether the policy in use, and the
-    `candidate`, succeeded. `checks` counts the rollouts of validation and of the suites.
+    `candidate`, succeeded. `checks` counts the rollouts of validation and of the suites, and
+    `buffers` the episodes that were learnt from.
     """
 
     number: int
@@ -68,6 +71,7 @@ class Round(Settings):
     recovered: int
     failed: int
     releases: tuple[str, ...]
+    buffers: dict[str, int] = Field(default_factory=dict)
     critic: Kept | None
     candidate: Kept
     before: tuple[bool, ...]
@@ -118,6 +122,7 @@ class Improvement:
             for each in self.rounds
         ]
         return {
+            "schema": 1,
             "name": self.name,
             "start": self.start.model_dump(mode="json"),
             "spent": self.spent.model_dump(),

@@ -11,18 +11,19 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 from torch import Tensor
 
-from recoup.learn.experience import Columns, Experience
+from recoup.learn.experience import Columns, Experience, Trajectory
 from recoup.model.errors import ModelError, suggest
+from recoup.model.label import is_assisted
 from recoup.model.vocabulary import Outcome
 
 
 def _one_or_more(given: object) -> object:
-    listed = [given] if isinstance(given, str) else given
+    listed = [each.strip() for each in given.split(",")] if isinstance(given, str) else given
     return [each for each in listed if each != ""] if isinstance(listed, list | tuple) else listed
 
 
 Patterns = Annotated[tuple[str, ...] | None, BeforeValidator(_one_or_more)]
-"""Patterns of state columns, such as `goal_*`. An empty one stands for no column."""
+"""Patterns of state columns, such as `goal_*,hand_x`. An empty one stands for no column."""
 
 _RELATIVE = "to_object_x"
 _ABSOLUTE = ("hand_[xy]", "object_[xy]", "object_q?", "goal_?")
@@ -49,9 +50,12 @@ def ended(experience: Experience, learner: str) -> Experience:
             f"A {learner} learns from how episodes end, but these are segments of them.",
             "Build a release with the `value` recipe.",
         )
-    return experience.only(
-        t for t in experience if t.negative or t.assessment.outcome is Outcome.SUCCESS
-    )
+    return experience.only(t for t in experience if t.negative or _unaided_success(t))
+
+
+def _unaided_success(trajectory: Trajectory) -> bool:
+    said = trajectory.assessment
+    return said.outcome is Outcome.SUCCESS and not (is_assisted(said) or said.defect)
 
 
 def steps_of(experience: Experience, chunk: int, device: torch.device) -> Steps:
@@ -73,7 +77,8 @@ def steps_of(experience: Experience, chunk: int, device: torch.device) -> Steps:
 
 def usually_ignored(columns: Columns) -> tuple[str, ...]:
     """The simulator's absolute positions, for which it also has relative ones."""
-    return _ABSOLUTE if _RELATIVE in columns.state else ()
+    present = (p for p in _ABSOLUTE if any(fnmatchcase(name, p) for name in columns.state))
+    return tuple(present) if _RELATIVE in columns.state else ()
 
 
 def columns_matching(names: Sequence[str], patterns: Sequence[str]) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 """An improvement's rounds, and the whole loop's before and after, in the terminal."""
 
+import shlex
 from pathlib import Path
 
 from rich.text import Text
@@ -14,10 +15,12 @@ def print_improvement(run: Improvement, folder: Path) -> None:
     screen, latest = console(), max(run.policies)
     title = f"{run.name}: {len(run.policies) - 1} of {counted(len(run.rounds), 'round')} promoted"
     screen.print(Text(title, "bold"))
-    print_rows(screen, "", [("Task", run.start.task), ("Spent", _spent(run))])
+    rows = [("Task", run.start.task), ("Spent", _spent(run)), ("Buffers", _buffers(run))]
+    print_rows(screen, "", rows)
     _print_rounds(run)
     which = f"round {latest}'s" if latest else "still the first"
-    screen.print(f"\nThe policy in use is {which}: {printable(folder / 'policy.safetensors')}")
+    path = printable(folder / "policy.safetensors")
+    screen.print(f"\nThe policy in use is {which}: {path}", soft_wrap=True)
 
 
 def print_loop(loop: BeforeAndAfter) -> None:
@@ -39,15 +42,19 @@ def print_loop(loop: BeforeAndAfter) -> None:
         points = "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * x for x in gain)) if gain else ""
         rows.append((name, with_interval(before), with_interval(after), points))
     print_rows(screen, "On test scenes", rows, ("", "Before", "After", "Points (95%)"))
-    folder = printable(loop.folder)
-    screen.print(f"\nThe models, report.json and the store are in {folder}.")
-    screen.print(f"See every attempt with: recoup serve --store {folder}/store")
+    folder, store = printable(loop.folder), printable(shlex.quote(str(loop.folder / "store")))
+    screen.print(f"\nThe models, report.json and the store are in {folder}.", soft_wrap=True)
+    screen.print(f"See every attempt with: recoup serve --store {store}", soft_wrap=True)
 
 
 def _spent(run: Improvement) -> str:
     checks = counted(sum(each.checks for each in run.rounds), "rollout")
     spent = f"{counted(run.spent.resets, 'reset')} and {counted(run.spent.steps, 'step')}"
     return f"{spent}, besides {checks} in checks"
+
+
+def _buffers(run: Improvement) -> str:
+    return " · ".join(f"{size:,} {name}" for name, size in run.rounds[-1].buffers.items())
 
 
 def _print_rounds(run: Improvement) -> None:

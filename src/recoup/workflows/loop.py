@@ -11,8 +11,9 @@ from recoup.evaluate.before_after import BeforeAndAfter
 from recoup.evaluate.regression.freezing import freeze_suite
 from recoup.evaluate.regression.simulator import run_suite
 from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
+from recoup.learn.retry.runner import RetrySettings
 from recoup.model.errors import UsageError
-from recoup.model.settings import Settings
+from recoup.model.settings import Settings, parse_settings
 from recoup.model.statistics import Rate
 from recoup.runtime.files import PathLike, new_folder
 from recoup.sim.rig import SimulatedRig
@@ -51,9 +52,8 @@ def run_loop(
     progress: Callable[[str], None] = lambda doing: None,
 ) -> BeforeAndAfter:
     """Collect, gate, release, train, fail, learn, retry and regress, in a new folder."""
-    sizes, arm, root = settings or LoopSettings(), SawyerTask(task), Path(folder).expanduser()
-    if sizes.improve.retry.adaptation is None:
-        raise UsageError("The loop retries with adaptation.", "Leave it on.")
+    sizes, root = _seeded(settings or LoopSettings(), seed), Path(folder).expanduser()
+    arm = SawyerTask(task.removesuffix("-v3"))
     numbers = scenes("train", sizes.demonstrations + sizes.faulty, seed=seed, skip=_SPARE_SCENES)
     with new_folder(root):
         pass
@@ -66,8 +66,7 @@ def run_loop(
                 rig.record(recorder, "expert", scene=scene, faults=faults)
         release = build_release("imitation", name="demonstrations", store=store)
         progress("Training a policy")
-        recipe = sizes.policy.model_copy(update={"seed": seed})
-        old = train_policy("demonstrations", recipe, store=store)
+        old = train_policy("demonstrations", sizes.policy, store=store)
         progress("Finding its failures")
         tried = record_rollouts(arm, old, episodes=sizes.rollouts, seed=seed, store=store)
         failures = Filter(dataset=(tried.dataset,), negative=True)
@@ -77,7 +76,7 @@ def run_loop(
         run = improve(
             arm,
             old,
-            sizes.improve.model_copy(update={"seed": seed}),
+            sizes.improve,
             resets=sizes.resets,
             also=[tried.dataset],
             suites=suites,
@@ -85,14 +84,17 @@ def run_loop(
             store=store,
             progress=progress,
         )
-        new, critic = ChunkPolicy.load(root / "policy.safetensors"), root / "critic.safetensors"
+        new = ChunkPolicy.load(root / "policy.safetensors")
         progress("Running the regression suite")
         regression = run_suite(suites[0], new, baseline=old, store=store) if suites else None
         progress("Testing before and after")
+        critic = root / "critic.safetensors" if sizes.improve.needs_critic else None
+        retrying = {"attempts": RetrySettings().attempts} | ({} if critic else {"adaptation": None})
         before, after = (
             record_retries(
                 arm,
                 policy,
+                sizes.improve.retry.model_copy(update=retrying),
                 critic=critic,
                 episodes=sizes.episodes,
                 split="test",
@@ -103,6 +105,12 @@ def run_loop(
             for name, policy in (("before", old), ("after", new))
         )
     released = Rate(len(release.manifest.episodes), len(numbers))
-    loop = BeforeAndAfter(task, root, released, tried.successes, run, regression, before, after)
+    loop = BeforeAndAfter(arm.name, root, released, tried.successes, run, regression, before, after)
     (root / "report.json").write_text(json.dumps(loop.as_json(), indent=2), encoding="utf-8")
     return loop
+
+
+def _seeded(settings: LoopSettings, seed: int) -> LoopSettings:
+    given = settings.model_dump()
+    given["policy"]["seed"] = given["improve"]["seed"] = seed
+    return parse_settings(LoopSettings, given, "The settings", UsageError)

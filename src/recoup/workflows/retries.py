@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any, cast
 
 from pydantic import JsonValue
 
 from recoup.checking.contracts import load_contract
 from recoup.collect.bulk import keep_episodes
-from recoup.collect.spool import check_name
+from recoup.collect.spool import check_name, recover
 from recoup.curate.release.ledger import StoreLike
 from recoup.learn.deploy import prepare
 from recoup.learn.guidance import Guide, steered
@@ -24,14 +22,16 @@ from recoup.learn.retry.limits import Limits
 from recoup.learn.retry.runner import Retrier, RetrySettings
 from recoup.learn.value import ValueModel
 from recoup.model.contract import Contract
+from recoup.model.episode import Episode
 from recoup.model.policy import Monitor, Policy
 from recoup.model.statistics import Rate
 from recoup.runtime.executor import Executor
 from recoup.runtime.files import PathLike
 from recoup.sim.rollout import success_rate
-from recoup.sim.tasks import Split, Task, open_task
+from recoup.sim.tasks import Split, Task, open_task, scenes
+from recoup.store.filter import Filter
 from recoup.store.store import Store
-from recoup.workflows.rollouts import check_run, next_scenes
+from recoup.workflows.rollouts import check_run, keeping, next_scenes
 
 _SCENES_AT_ONCE = 25
 
@@ -58,8 +58,8 @@ class Retries:
 
     def as_json(self) -> dict[str, Any]:
         """Plain data, as `recoup retry --json` prints it."""
-        scenes = [scene.as_json() for scene in self.scenes]
-        for scene, ids in zip(scenes, self.ids, strict=False):
+        listed = [scene.as_json() for scene in self.scenes]
+        for scene, ids in zip(listed, self.ids, strict=False):
             scene["attempts"] = [{"id": i} | a for i, a in zip(ids, scene["attempts"], strict=True)]
         return {
             "task": self.task,
@@ -67,7 +67,7 @@ class Retries:
             "metadata": self.metadata,
             "first_attempt": self.first_attempt.as_json(),
             "successes": self.successes.as_json(),
-            "scenes": scenes,
+            "scenes": listed,
         }
 
 
@@ -80,7 +80,7 @@ def record_retries(
     value: ValueModel | PathLike | None = None,
     strength: float | None = None,
     best_of: int | None = None,
-    monitor: Monitor | PathLike | None = None,
+    monitor: Monitor | Predictor | PathLike | None = None,
     contract: Contract | PathLike | None = None,
     episodes: int = 100,
     split: Split = "train",
@@ -97,11 +97,13 @@ def record_retries(
     """
     check_run(episodes, steered=value is not None, strength=strength, best_of=best_of)
     task, agreed, dataset = open_task(task), load_contract(contract), check_name(dataset, "dataset")
+    scenes(split, episodes, seed=seed)  # Refuses a bad split or seed before a store is made.
     policy = ChunkPolicy.load(policy) if isinstance(policy, str | os.PathLike) else policy
     critic = ChunkCritic.load(critic) if isinstance(critic, str | os.PathLike) else critic
     value = ValueModel.load(value) if isinstance(value, str | os.PathLike) else value
-    if isinstance(monitor, str | os.PathLike):
-        monitor = Predictor.load(monitor).monitor(rate_hz=task.spaces.rate_hz)
+    monitor = Predictor.load(monitor) if isinstance(monitor, str | os.PathLike) else monitor
+    if isinstance(monitor, Predictor):
+        monitor = monitor.monitor(rate_hz=task.spaces.rate_hz)
     metadata = prepare(task, policy, value, strength=strength, best_of=best_of)[1]
     metadata |= {"split": split, **({"critic": critic.fingerprint()} if critic else {})}
     steer = None
@@ -110,10 +112,7 @@ def record_retries(
         steer = partial(steered, guide=guide, best_of=best_of)
     limits, settings = Limits.of(task.spaces, agreed), settings or RetrySettings()
     retrier = Retrier(task, policy, critic, settings, limits, steer, monitor, seed=seed)
-    with ExitStack() as stack:
-        if keep and not isinstance(store, Store):
-            store = stack.enter_context(Store.open(store, create=True))
-        held = store if keep and isinstance(store, Store) else None
+    with keeping(store, keep=keep) as held:
         running = retrier.stream(next_scenes(held, task, split, episodes, seed), executor)
         done, ids = keep_retried(
             held, running, metadata, dataset, agreed, lambda count: progress(count, episodes)
@@ -132,15 +131,22 @@ def keep_retried(
     """The scenes and their attempts' ids. An error or Ctrl-C loses no scene that had finished."""
     done: list[Retried] = []
     ids: list[list[str]] = []
+    waiting: list[Episode] = []
 
     def keep() -> None:
-        if store is not None and (waiting := [s.episodes(metadata) for s in done[len(ids) :]]):
-            ids.extend([str(episode.id) for episode in own] for own in waiting)
-            keep_episodes(store, chain.from_iterable(waiting), name=dataset, contract=contract)
+        if store is not None and waiting:
+            recover(store)  # If the last call was interrupted, the store may have these already.
+            kept = store.ids(Filter(id=tuple(str(episode.id) for episode in waiting)))
+            new = [episode for episode in waiting if episode.id not in kept]
+            keep_episodes(store, new, name=dataset, contract=contract)
+            waiting.clear()
 
     try:
         for scene in running:
             done.append(scene)
+            if store is not None:
+                waiting.extend(own := scene.episodes(metadata))
+                ids.append([str(episode.id) for episode in own])
             progress(len(done))
             if len(done) % _SCENES_AT_ONCE == 0:
                 keep()

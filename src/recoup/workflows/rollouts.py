@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -108,10 +108,7 @@ def record_rollouts(
     else:
         raise UsageError("A value model steers a policy, not an operator.", "Give a policy.")
     metadata["split"] = split
-    with ExitStack() as stack:
-        if keep and not isinstance(store, Store):
-            store = stack.enter_context(Store.open(store, create=True))
-        held = store if keep and isinstance(store, Store) else None
+    with keeping(store, keep=keep) as held:
         numbers = next_scenes(held, task, split, episodes, seed)
         done = []
         for one in stream_rollouts(task, actor, numbers, noise=noise, seed=seed, executor=executor):
@@ -130,6 +127,13 @@ def check_run(episodes: int, *, steered: bool, strength: float | None, best_of: 
     if episodes < 1:
         raise UsageError(f"Cannot run {episodes} episodes.", "Ask for 1 or more.")
     within_limit(episodes, MAX_ROLLOUTS, "rollouts in one run", "Run several times.")
+
+
+def keeping(store: StoreLike, *, keep: bool) -> AbstractContextManager[Store | None]:
+    """The store for a run's attempts, which is made if need be; or None, if none is kept."""
+    if not keep:
+        return nullcontext()
+    return nullcontext(store) if isinstance(store, Store) else Store.open(store, create=True)
 
 
 def next_scenes(store: Store | None, task: Task, split: Split, count: int, seed: int) -> range:

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support.reaching import CRITIC, SLOT, Straight, critic, demonstrations, policy, rollouts
+from support.reaching import CRITIC, SLOT, Straight, critic, policy, rollouts
 
 from recoup import ChunkCritic, Contract, RecoupError, load_experience, roll_out, train_critic
 from recoup.learn.retry.adaptation import Adaptation, Adapting
@@ -19,6 +19,8 @@ from recoup.learn.retry.critic import expectile_loss
 from recoup.learn.retry.limits import Limits
 from recoup.learn.retry.perturbation import Perturbation
 from recoup.learn.retry.update import Update, updated
+from recoup.learn.steps import usually_ignored
+from recoup.model.label import Interval
 from recoup.model.vocabulary import Cause
 from recoup.sim.sawyer import SPACES
 
@@ -45,15 +47,23 @@ def test_the_value_loss_is_least_at_the_expectile(expectile):
     assert abs(logit.grad) < 1e-8
 
 
-def test_a_disturbed_failure_is_left_out_and_failures_alone_are_refused():
+def test_only_negatives_and_unaided_successes_count_and_failures_alone_are_refused():
     failed = [rollout for rollout in rollouts() if not rollout.succeeded][:4]
     excuse = {"cause": Cause.SCENE_DISTURBANCE}
     failed[0] = replace(failed[0], label=failed[0].label.model_copy(update=excuse))
     episodes, quick = [r.episode() for r in failed], CRITIC.model_copy(update={"updates": 1})
-    card = train_critic([*episodes, *demonstrations()], quick).card
-    assert (card.negatives, card.left_out) == (3, 1)
+    won = next(rollout for rollout in rollouts() if rollout.succeeded)
+    flaws = {"defect": True}, {"intervals": (Interval(kind="correction", start_s=0, end_s=1),)}
+    flawed = [replace(won, label=won.label.model_copy(update=flaw)).episode() for flaw in flaws]
+    card = train_critic([*episodes, *flawed, won.episode()], quick).card
+    assert (card.successes, card.negatives, card.left_out) == (1, 3, 3)
     with pytest.raises(RecoupError, match="needs a success"):
         train_critic(episodes, quick)
+
+
+def test_only_columns_that_exist_are_ignored_by_default():
+    columns = policy().card.columns.model_copy(update={"state": ("to_object_x", "hand_x")})
+    assert usually_ignored(columns) == ("hand_[xy]",)
 
 
 def test_a_critic_of_schema_1_still_judges_the_same():
@@ -102,6 +112,13 @@ def test_a_contract_narrows_the_limits_and_never_widens_them():
     assert (limits.low.tolist(), limits.high.tolist()) == ([-1] * 4, [1, 1, 0.25, 1])
     with pytest.raises(RecoupError, match="no value for the action 'dx'"):
         limits_under(lower=2)
+
+
+def test_a_contract_gives_noise_its_scale_only_where_the_task_has_no_bounds():
+    spaces = replace(SLOT.spaces, low=(-4, -np.inf), high=(4, np.inf))
+    contract = Contract.model_validate({"streams": {"action": {"lower": -0.1, "upper": 0.1}}})
+    assert Limits.of(spaces).scale.tolist() == [4, 1]
+    assert Limits.of(spaces, contract).scale.tolist() == [4, 0.1]
 
 
 def test_adaptation_turns_a_copy_of_the_policy_from_the_failed_chunks():

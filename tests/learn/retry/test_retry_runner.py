@@ -1,9 +1,10 @@
 from dataclasses import replace
 
+import cloudpickle
 import numpy as np
 import pytest
 from support.learning import GATE, Veering
-from support.reaching import SLOT, Slot, Straight, critic, hard_scenes, policy, rollouts
+from support.reaching import SLOT, Aiming, Slot, Straight, critic, hard_scenes, policy, rollouts
 
 from recoup import (
     Contract,
@@ -78,6 +79,21 @@ def test_the_steps_are_never_exceeded_and_a_cut_attempt_is_no_failure(steps, exp
     (scene,) = retry(SLOT, Straight(), HARD[:1], NAIVE.model_copy(update={"steps": steps}))
     assert (scene.steps, endings(scene)) == (steps, expected)
     assert (scene.tries[-1].rollout.label.outcome == "incomplete") == (expected[-1] == "budget")
+    keys, kept = ("withdrawal_steps", "steps_after"), scene.episodes()
+    assert sum(e.steps + sum(e.metadata.get(key, 0) for key in keys) for e in kept) == steps
+
+
+def test_a_withdrawal_that_the_contract_keeps_from_home_is_given_up(monkeypatch):
+    monkeypatch.setattr("recoup.learn.retry.runner._LONGEST_WITHDRAWAL", 50)
+    forwards = Contract.model_validate({"streams": {"action": {"lower": 0}}})
+    with pytest.raises(RecoupError, match="withdrawal has not ended"):
+        retry(SLOT, Straight(), HARD[:1], NAIVE, contract=forwards)
+
+
+def test_a_success_is_not_retried_in_a_world_that_would_go_on(monkeypatch):
+    never = property(lambda world: False, lambda world, ended: None)
+    monkeypatch.setattr("recoup.sim.gym_task.GymWorld.ended", never, raising=False)
+    assert endings(*retry(SLOT, Aiming(), HARD[:1], NAIVE)) == ["success"]
 
 
 def test_a_timeout_is_retried_and_a_terminated_scene_is_not():
@@ -92,6 +108,7 @@ class Nervous:
 
     def observe(self, sample):
         self.seen += 1
+        assert sample["executed_action"] is sample["action"]  # As a recorder would have it.
         return Alarm(self.seen, 0.9) if sample["observation.state"][0] < 0.7 else None
 
 
@@ -131,11 +148,27 @@ def test_a_retry_sees_recentred_columns_as_they_began_and_records_the_truth():
     assert second - first == pytest.approx(0.5) and seen == pytest.approx([first] * len(seen))
 
 
-def test_guidance_steers_every_attempt():
+class Elsewhere:
+    """Sends each job and its result as a worker process would."""
+
+    def map(self, work, jobs):
+        def sent(value):
+            return cloudpickle.loads(cloudpickle.dumps(value))
+
+        return (sent(sent(work)(job)) for job in jobs)
+
+
+def test_guidance_steers_every_attempt_and_a_worker_does_the_same():
     quick = ValueSettings(width=24, updates=150, batch=64, learning_rate=2e-2)
     guide = Guide(train_value([r.episode() for r in rollouts()], quick), 0.3)
-    guided = retry(SLOT, policy(), HARD, RetrySettings(attempts=2), critic=critic(), guide=guide)
-    assert sum(scene.tries[0].rollout.succeeded for scene in guided) >= 4
+    guided = retry(SLOT, policy(), HARD, RetrySettings(attempts=1), guide=guide)
+    assert won(guided) >= 4
+    options = {"critic": critic(), "monitor": Nervous(), "settings": RetrySettings(attempts=2)}
+    plain, here, there = (
+        retry(SLOT, policy(), HARD[:1], **options, **more)[0].tries[1].rollout.actions.tolist()
+        for more in ({}, {"guide": guide}, {"guide": guide, "executor": Elsewhere()})
+    )
+    assert plain != here == there
 
 
 @pytest.mark.parametrize(
@@ -145,6 +178,7 @@ def test_guidance_steers_every_attempt():
         ({"critic": None}, "needs a critic"),
         ({"task": "pick-place"}, "takes 2 state columns"),
         ({"settings": RetrySettings(recentre="quat*")}, "No state column matches"),
+        ({"best_of": 4}, "no guide"),
         ({"scenes": [-1]}, "cannot be negative"),
         ({"task": replace(SLOT, steps=5), "monitor": type("M", (), {"cameras": ["top"]})()}, "top"),
     ],

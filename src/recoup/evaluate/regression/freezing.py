@@ -16,6 +16,10 @@ from recoup.store.filter import Filter
 from recoup.store.record import Purpose, Record
 
 
+class EmptySuiteError(SuiteError):
+    """No case would be left."""
+
+
 def freeze_suite(
     name: str,
     attempts: Filter | Iterable[Reference] | None = None,
@@ -121,9 +125,9 @@ def _dropped(catalogue: Catalogue, suite: Suite, drop: Iterable[str]) -> set[str
     return {owners[id] for id in ids}
 
 
-def _empty(left_out: dict[str, list[str]]) -> SuiteError:
+def _empty(left_out: dict[str, list[str]]) -> EmptySuiteError:
     reasons = ", ".join(f"{len(ids):,} {reason}" for reason, ids in left_out.items())
-    return SuiteError(
+    return EmptySuiteError(
         "The suite would have no case." + (reasons and f" Left out: {reasons}."),
         "Choose among the failures that `recoup ls --negative` lists.",
     )

@@ -141,7 +141,7 @@ class _Trials:
     @classmethod
     def read(cls, store: Store, name: str) -> "_Trials":
         plan = Campaign.open(store, name).plan
-        suite = find_suite(store, plan.protocol.version) if plan.starts else None
+        suite = find_suite(store, plan.protocol.version) if "@" in plan.protocol.version else None
         if suite is None or plan.factors != {_FACTOR: tuple(case.id for case in suite.cases)}:
             raise SuiteError(
                 f"'{name}' is not a suite's campaign.", "Make one with `recoup regress plan`."

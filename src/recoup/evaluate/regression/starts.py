@@ -81,10 +81,15 @@ def in_holdout(catalogue: Catalogue) -> set[str]:
     return members | relatives
 
 
-def check_not_held_out(catalogue: Catalogue, suite: Suite) -> None:
-    """Refuse a suite with a case that has joined a holdout since it was frozen."""
+def held_out_cases(catalogue: Catalogue, suite: Suite) -> list[str]:
+    """The cases that have joined a holdout since they were frozen."""
     barred = in_holdout(catalogue)
-    if ids := [case.id for case in suite.cases if barred.intersection((case.id, *case.attempts))]:
+    return [case.id for case in suite.cases if barred.intersection((case.id, *case.attempts))]
+
+
+def check_not_held_out(catalogue: Catalogue, suite: Suite) -> None:
+    """Refuse a suite that has such cases."""
+    if ids := held_out_cases(catalogue, suite):
         raise SuiteError(
             f"'{suite}' has cases that are now in the holdout, which must not choose a policy.",
             f"Run `recoup regress drop {suite.name} {' '.join(ids)}`.",

@@ -56,10 +56,13 @@ class Retried:
     def episodes(self, metadata: Mapping[str, JsonValue] | None = None) -> list[Episode]:
         """The recordings, each with a new id and a link to the one that it retries."""
         episodes: list[Episode] = []
+        after = self.steps - sum(len(t.rollout.actions) + t.withdrawal_steps for t in self.tries)
         for number, each in enumerate(self.tries, 1):
             own: dict[str, JsonValue] = {"attempt": number, "ended_by": each.ended_by}
             if number > 1:
                 own |= {"withdrawal_steps": each.withdrawal_steps, "adapted_on_pairs": each.pairs}
+            if after and number == len(self.tries):
+                own["steps_after"] = after  # A withdrawal that no attempt followed.
             episode = each.rollout.episode({**(metadata or {}), **own})
             earlier = episodes[-1].id if episodes else None
             labels = tuple(self._labels(each))

@@ -1,6 +1,6 @@
 """The range within which a retry keeps its actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,17 +21,22 @@ class Limits:
 
     @classmethod
     def of(cls, spaces: Spaces, contract: Contract | None = None) -> Self:
-        """A task's own limits, narrowed by the contract's `lower` and `upper` for its actions."""
+        """A task's own limits, narrowed by the contract's `lower` and `upper` for its actions.
+
+        Noise is scaled by the task's range, or by the contract's where the task sets none.
+        """
         low, high = np.array(spaces.low), np.array(spaces.high)
+        bounded = np.isfinite(high - low)
         if contract and (stated := contract.streams.get(ACTION)):
             low = np.fmax(low, per_column(stated.lower, ACTION, spaces.action, "lower"))
             high = np.fmin(high, per_column(stated.upper, ACTION, spaces.action, "upper"))
-        for name in np.array(spaces.action)[low > high]:
+        if len(empty := np.array(spaces.action)[low > high]):
             raise ContractError(
-                f"The contract's limits leave no value for the action '{name}'.",
+                f"The contract's limits leave no value for the action '{empty[0]}'.",
                 "Give them in the action's own unit, the lower below the upper.",
             )
-        return cls(low, high, spaces.noise_scale)
+        narrowed = replace(spaces, low=tuple(low), high=tuple(high))
+        return cls(low, high, np.where(bounded, spaces.noise_scale, narrowed.noise_scale))
 
     def clip(self, actions: Floats) -> Floats:
         """The nearest actions within the limits."""

@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from recoup.checking.contracts import load_contract
+from recoup.collect.samples import EXECUTED
 from recoup.learn.guidance import Guide, steered
 from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.adaptation import Adaptation, Adapting
@@ -37,6 +38,7 @@ from recoup.sim.rollout import Rollout, checked_chunks, checked_scenes
 from recoup.sim.tasks import ACTION, STATE, Task, World, attempt_over, open_task
 
 _SCENES_PER_JOB = 10
+_LONGEST_WITHDRAWAL = 10_000
 _ORIENTATION = "object_q[wxyz]"
 
 
@@ -76,6 +78,11 @@ class _Scene:
             self.world.step(limits.clip(action))
             if self.over:
                 break
+            if self.world.steps - began >= _LONGEST_WITHDRAWAL:
+                raise UsageError(
+                    f"The withdrawal has not ended after {_LONGEST_WITHDRAWAL:,} steps.",
+                    "Check that it can get home within the limits of the actions.",
+                )
         return self.world.steps - began
 
 
@@ -142,7 +149,7 @@ class Retrier:
             label, size = _label(now.world, ending), noise.size if noise else 0.0
             rollout = Rollout(self.task, scene, states, actions, label, size)
             tries.append(last := self._judged(Try(rollout, ending, withdrawn, pairs)))
-            if final or now.over:
+            if final or ending == "success" or now.over:
                 break
             withdrawn = now.withdraw(self.limits)
             if now.over:
@@ -171,7 +178,7 @@ class Retrier:
             proposed = actor.act((world.observation - drift)[None], [now.acting])
             for planned in checked_chunks(proposed, 1, spaces)[0]:
                 action = self.limits.clip(planned + next(offsets))
-                sample = {STATE: world.observation - drift, ACTION: action}
+                sample = {STATE: world.observation - drift, ACTION: action, EXECUTED: action}
                 alarm = monitor.observe(sample) if monitor else None
                 world.step(action)
                 actions.append(action)
@@ -228,6 +235,8 @@ def retry(
     An attempt fails by the task's time limit, by the environment's word, or at `monitor`'s alarm.
     `guide` steers every attempt, and `contract` may narrow the actions' limits.
     """
+    if guide is None and best_of is not None:
+        raise UsageError("There is no guide to choose the best with.", "Give one as `guide`.")
     task = open_task(task)
     limits = Limits.of(task.spaces, load_contract(contract))
     steer = partial(steered, guide=guide, best_of=best_of) if guide else None

@@ -64,6 +64,8 @@ def updated(
 
     with seeded(seed):
         final = fit(learner, loss, updates=settings.updates, learning_rate=settings.learning_rate)
-    learnt = {"origins": successes.origins, "episodes": len(successes), "loss": final}
-    learner.card = policy.card.model_copy(update=learnt | {"parent": policy.fingerprint()})
+    learnt = {"origins": successes.origins, "tasks": successes.tasks, "episodes": len(successes)}
+    learner.card = policy.card.model_copy(
+        update=learnt | {"loss": final, "parent": policy.fingerprint()}
+    )
     return learner.cpu().eval()

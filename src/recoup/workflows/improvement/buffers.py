@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recoup.curate.release.build import build_release
+from recoup.curate.release.build import build_release, plan_release
+from recoup.curate.release.ledger import list_releases, read_manifest
 from recoup.curate.release.plan import EmptySelectionError
+from recoup.curate.release.training import open_release
 from recoup.learn.experience import Columns, Experience, Trajectory, load_experience
+from recoup.sim.tasks import ACTION, STATE, split_of
+from recoup.store.filter import Filter
 from recoup.store.store import Store
 
 _SOUND = {"verdict": ["pass", "warn"]}
@@ -37,10 +41,8 @@ class Buffers:
 
 def load_demonstrations(store: Store, releases: Sequence[str], columns: Columns) -> Experience:
     """The releases' training splits, without any negatives, in a policy's columns."""
-    shown = load_experience(
-        releases, store=store, state=columns.state_streams, action=columns.action_stream
-    )
-    columns.require(shown.columns.state, shown.columns.action, f"'{releases[0]}'")
+    first, *others = (_load(store, name, columns) for name in releases)
+    shown = sum(others, first)
     return shown.only(sorted((t for t in shown if not t.negative), key=_by_scene))
 
 
@@ -48,22 +50,62 @@ def freeze_buffers(
     store: Store, demonstrations: Experience, task: str, datasets: Sequence[str], prefix: str
 ) -> Buffers:
     """The online buffers as of now, as the releases `prefix-successes` and `prefix-failures`."""
+    if not datasets:
+        return Buffers(demonstrations, *[demonstrations.only(())] * len(_QUERIES))
+    shared: dict[str, Any] = {"duplicates": "keep", "transform": {"keep": [STATE, ACTION]}}
+    if barred := _kept_for_judging(store, task, datasets):
+        shared["exclude"] = {"episode": barred}
     online = []
     for name, query in _QUERIES.items():
         select = {"task": [task], "dataset": list(datasets), **_SOUND, **query}
-        try:
-            recipe = {"select": select, "duplicates": "keep"}
-            built = (
-                build_release(recipe, name=f"{prefix}-{name}", store=store) if datasets else None
-            )
-        except EmptySelectionError:
-            built = None
-        if built is None or "train" not in built.manifest.splits:
-            online.append(demonstrations.only(()))
-        else:
-            found = load_experience(built.info.name, store=store)
-            online.append(found.only(sorted(found, key=_by_scene)))
+        release = _frozen(store, shared | {"select": select}, f"{prefix}-{name}")
+        found = (
+            _load(store, release, demonstrations.columns) if release else demonstrations.only(())
+        )
+        online.append(found.only(sorted(found, key=_by_scene)))
     return Buffers(demonstrations, *online)
+
+
+def _kept_for_judging(store: Store, task: str, datasets: Sequence[str]) -> list[str]:
+    """The attempts on validation and test scenes, even where nobody has noted their split."""
+    return [
+        record.id
+        for record in store.iter_records(Filter(task=(task,), dataset=tuple(datasets)))
+        if type(scene := record.metadata.get("scene")) is int and split_of(scene) != "train"
+    ]
+
+
+def _frozen(store: Store, recipe: dict[str, Any], name: str) -> str | None:
+    """The release of what the recipe takes now, if that is anything to train on.
+
+    A round that was interrupted may have frozen other attempts or labels. Then it is `name.2`.
+    """
+    taken = {release.name: release for release in list_releases(store)}
+    free, last, number = name, None, 1
+    while free in taken:
+        free, last, number = f"{name}.{number + 1}", taken[free], number + 1
+    try:
+        plan = plan_release(recipe, name=free, store=store)
+    except EmptySelectionError:
+        return None
+    if "train" not in plan.manifest.splits:
+        return None
+    if last and read_manifest(store, last).episodes == plan.manifest.episodes:
+        return last.name
+    return build_release(plan, store=store).info.name
+
+
+def _load(store: Store, name: str, columns: Columns) -> Experience:
+    """By the policy's streams if the release has them: only a recorder writes `executed_action`."""
+    release = open_release(name, store)
+    streams = release.manifest.layout.streams.keys()
+    found = load_experience(
+        release,
+        state=columns.state_streams if streams >= set(columns.state_streams) else (),
+        action=columns.action_stream if columns.action_stream in streams else None,
+    )
+    columns.require(found.columns.state, found.columns.action, f"'{name}'")
+    return found
 
 
 def _by_scene(trajectory: Trajectory) -> tuple[str, str]:

@@ -56,7 +56,11 @@ class Collection:
     def spent(self) -> Spent:
         """Also by a round that is not finished."""
         attempts = self.attempts()
-        withdrawals = sum(int(str(each.metadata.get("withdrawal_steps", 0))) for each in attempts)
+        withdrawals = sum(
+            int(str(each.metadata.get(key, 0)))
+            for each in attempts
+            for key in ("withdrawal_steps", "steps_after")
+        )
         return Spent(
             resets=sum(each.retry_of is None for each in attempts),
             steps=sum(each.steps for each in attempts) + withdrawals,

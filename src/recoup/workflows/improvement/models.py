@@ -1,10 +1,12 @@
 """An improvement's models. The store keeps them for good, and a folder holds copies to use."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from recoup.evaluate.improvement import Improvement, Kept
-from recoup.learn.files import SUFFIX, Model
+from recoup.learn.files import SUFFIX, Model, check_destination
+from recoup.model.errors import StoreError, UsageError
 from recoup.runtime.files import replacing
 from recoup.store.store import Store
 
@@ -15,6 +17,17 @@ class Models:
 
     store: Store
     folder: Path
+
+    def check(self, policy: Model) -> None:
+        """Refuse a folder that cannot be written, or where a model would be lost by writing."""
+        check_destination(self.folder / f"policy{SUFFIX}")
+        for name in ("critic", "policy", "policy-[0-9]*"):
+            for path in self.folder.glob(name + SUFFIX):
+                if (raw := path.read_bytes()) != policy.as_bytes() and not self._holds(raw):
+                    raise UsageError(
+                        f"{path} would be overwritten, and the store has no copy of it.",
+                        "Give another folder with --out.",
+                    )
 
     def keep(self, model: Model) -> Kept:
         """Put a model in the store."""
@@ -34,3 +47,9 @@ class Models:
         for number, kept in run.policies.items():
             self.file(kept, f"policy-{number}")
         return self.file(run.policies[max(run.policies)], "policy")
+
+    def _holds(self, raw: bytes) -> bool:
+        try:
+            return self.store.blob(hashlib.sha256(raw).hexdigest()) == raw
+        except StoreError:
+            return False

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from recoup.evaluate.improvement import Improvement, Round, SuiteCheck
-from recoup.evaluate.regression.freezing import freeze_suite
+from recoup.evaluate.regression.freezing import EmptySuiteError, freeze_suite
 from recoup.evaluate.regression.simulator import run_suite
-from recoup.evaluate.regression.suite import FROZEN
+from recoup.evaluate.regression.starts import held_out_cases
+from recoup.evaluate.regression.suite import FROZEN, find_suite
 from recoup.learn.experience import Experience
 from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.choice import Choosing
@@ -51,6 +52,24 @@ class NextRound:
         """Whether it has begun, or the budget allows it to."""
         begun = self._collection.attempts(self._number)
         return bool(begun) or self.budget.allows(self._collection.spent())
+
+    @cached_property
+    def retrier(self) -> Retrier:
+        """What runs its scenes. Making the first round's shows that the arguments will do."""
+        settings, critic = self._settings, self._last_critic()
+        limits, lean = Limits.of(self.task.spaces, self._collection.contract), None
+        if settings.lean and critic and critic.card.negatives >= _NEGATIVES_TO_LEAN:
+            lean = partial(Choosing, critic=critic, limits=limits, spread=settings.lean)
+        return Retrier(
+            self.task,
+            self._policy,
+            critic,
+            settings.retry,
+            limits,
+            steer=lean,
+            explore=settings.explore,
+            seed=settings.seed,
+        )
 
     def play(self) -> Round:
         """Do it, and return its record."""
@@ -93,6 +112,7 @@ class NextRound:
             spent=self._collection.spent(),
             **self._collection.endings(self._number),
             releases=tuple(origin.release for origin in buffers.everything.origins),
+            buffers={name: len(held) for name, held in vars(buffers).items()},
             critic=self.models.keep(critic) if critic else None,
             candidate=self.models.keep(candidate),
             before=before,
@@ -104,28 +124,16 @@ class NextRound:
 
     def _collect(self) -> None:
         settings, collection = self._settings, self._collection
-        done = sum(collection.endings(self._number).values())
-        first = self.run.start.scenes_before + collection.spent().resets
-        numbers = scenes("train", max(0, settings.scenes - done), seed=settings.seed, skip=first)
-        critic, limits = self._last_critic(), Limits.of(self.task.spaces, collection.contract)
-        lean = None
-        if settings.lean and critic and critic.card.negatives >= _NEGATIVES_TO_LEAN:
-            lean = partial(Choosing, critic=critic, limits=limits, spread=settings.lean)
-        retrier = Retrier(
-            self.task,
-            self._policy,
-            critic,
-            settings.retry,
-            limits,
-            steer=lean,
-            explore=settings.explore,
-            seed=settings.seed,
-        )
+        done, spent = sum(collection.endings(self._number).values()), collection.spent()
+        if done >= settings.scenes or not self.budget.allows(spent):
+            return
+        first = self.run.start.scenes_before + spent.resets
+        models = {"policy": self._policy, "critic": self.retrier.critic}
         collection.collect(
-            retrier,
-            numbers,
+            self.retrier,
+            scenes("train", settings.scenes - done, seed=settings.seed, skip=first),
             self.budget,
-            {"round": self._number, "policy": self._policy.fingerprint()},
+            {"round": self._number, **{k: m.fingerprint() for k, m in models.items() if m}},
             self.executor,
             lambda count: self._say(f"scene {done + count} of {settings.scenes}"),
         )
@@ -155,15 +163,19 @@ class NextRound:
         )
 
     def _suites(self) -> list[str]:
-        """The user's suites and the run's own, which first gains some of this round's failures."""
+        """The user's suites and the run's own, which gains failures and loses what is held out."""
+        name, store = self.run.name, self.store
         failures = [
             a for a in self._collection.attempts(self._number) if a.negative and not a.retry_of
         ]
         failures.sort(key=lambda attempt: str(attempt.metadata["scene"]))
-        if new := [attempt.id for attempt in failures[: self._settings.cases]]:
-            freeze_suite(self.run.name, new, extend=True, store=self.store)
-        own = [self.run.name] if self.store.document(FROZEN, self.run.name) else []
-        return [*self.run.start.suites, *own]
+        new = [attempt.id for attempt in failures[: self._settings.cases]]
+        old = held_out_cases(store, find_suite(store, name)) if store.document(FROZEN, name) else ()
+        try:
+            freeze_suite(name, new, extend=True, drop=old, store=store)
+        except EmptySuiteError:
+            return list(self.run.start.suites)
+        return [*self.run.start.suites, name]
 
     def _say(self, doing: str) -> None:
         self.progress(f"Round {self._number}: {doing}")
