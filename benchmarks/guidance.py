@@ -29,6 +29,7 @@ ARMS = {
     "guided": lambda run: run.guided(run.value),
     "best_of_n": lambda run: run.guided(run.value, best_of=16),
     "pull_only": controls.pull_only,
+    "gradient_only": controls.gradient_only,
     "failures_withheld": controls.failures_withheld,
     "artifacts_mixed_in": controls.artifacts_mixed_in,
 }

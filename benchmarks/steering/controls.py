@@ -17,14 +17,22 @@ MIXED_IN = 45
 
 def pull_only(run):
     """The pull towards the demonstrations without the gradient, so without any use of rollouts."""
+    return _limited(run, max_shift=0)
 
+
+def gradient_only(run):
+    """The same model without the pull. It has still learnt from rollouts that were pulled."""
+    return _limited(run, max_pull=0)
+
+
+def _limited(run, **limits):
     def outcomes(strength):
-        policy = run.guided(run.value, strength, max_shift=0)[0]
+        policy = run.guided(run.value, strength, **limits)[0]
         rollouts = roll_out(run.task, policy, run.validation_scenes, executor=run.executor)
         return [rollout.succeeded for rollout in rollouts]
 
     strength, _ = best_strength({strength: outcomes(strength) for strength in (0, *STRENGTHS)})
-    return run.guided(run.value, strength, max_shift=0)
+    return run.guided(run.value, strength, **limits)
 
 
 def failures_withheld(run):

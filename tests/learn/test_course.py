@@ -59,6 +59,13 @@ def test_rollouts_shape_a_course_only_where_demonstrations_are_too_few():
     assert among(few)[GATE.name] == [t for t in few if not t.negative]
 
 
+def test_a_fragment_does_not_shape_a_course():
+    shown = load_experience(demonstrations())
+    first = shown.trajectories[0]
+    fragment = replace(first, states=first.states[:2], actions=first.actions[:2])
+    assert among(shown.only([fragment, *shown]))[GATE.name] == list(shown)
+
+
 def test_the_pull_grows_with_the_strength_and_is_bounded():
     def pulled(strength, **limits):
         chunks = torch.tensor([0.8, -0.8]).repeat(3, 4, 1)
@@ -112,6 +119,8 @@ def hopeless():
         (lambda: value_with_course().values(STATES, "new"), "no demonstrations of 'new'"),
         (lambda: add_courses(value(), demonstrations("new")), "has no courses"),
         (lambda: add_courses(value_with_course(), demonstrations()), "already"),
+        (lambda: add_courses(value_with_course(), demonstrations(None)), "name no task"),
+        (lambda: add_courses(value_with_course(), demonstrations("new")[:2]), "'new' has 2"),
         (hopeless, "no success of 'b'"),
     ],
 )

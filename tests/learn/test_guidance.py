@@ -107,6 +107,23 @@ def test_an_action_that_is_out_of_range_already_is_not_pulled_in():
     assert (Guide(value(), 0.1).shifted(chunks, np.array([[0.1, 0.0]])) == 3).all()
 
 
+@pytest.mark.parametrize("trained", [value, value_with_course])
+def test_a_state_that_is_not_finite_is_left_unsteered(trained):
+    guide, states = Guide(trained(), 0.2), np.array([[np.nan, 0.1], [0.8, 0.2]])
+    lost, steered_on = guide.steer(states)(torch.zeros(2, 4, 2))
+    assert not lost.any() and steered_on.any()
+    best = BestOfN(Veering(), guide, 4).act(states, rngs(2))
+    np.testing.assert_array_equal(best[0], Veering().act(states, rngs(2))[0])
+
+
+def test_an_action_that_never_varied_does_not_stop_the_steering_of_the_others():
+    model = copy.deepcopy(value())
+    model.actions.fit_range(torch.tensor([[0.8, -1], [0.8, 1]]))
+    steer = Guide(model, 0.1).steer(STATES)
+    on, off = (steer(torch.tensor([x, 0]).repeat(4, 4, 1))[..., 1] for x in (0.8, 0.801))
+    assert on.any() and torch.equal(on, off)
+
+
 def test_guidance_backs_off_where_the_members_disagree():
     split = copy.deepcopy(value())
     with torch.no_grad():

@@ -15,6 +15,7 @@ from recoup.learn.value import ValueModel
 from recoup.model.errors import ModelError
 
 _FEWEST, _MOST = 3, 50
+_SHORTEST = 0.25  # Of the median length. Anything shorter is a fragment.
 _ROLLOUT_KEYS = {"policy", "exploration_noise"}
 _HALF_TRUSTED = 0.5  # The slope at the demonstrations, in usual slopes, that halves the trust.
 
@@ -37,6 +38,13 @@ def add_courses(value: ValueModel, data: Data, *, store: StoreLike = None) -> Va
         if task in value.card.tasks:
             raise ModelError(
                 f"The value model has learnt from '{task}' already.", "Give new tasks alone."
+            )
+        if not task:
+            raise ModelError("These demonstrations name no task.", "Give each episode a `task`.")
+        if len(shown) < _FEWEST:
+            raise ModelError(
+                f"A new task needs {_FEWEST} demonstrations, but '{task}' has {len(shown)}.",
+                "Add unaided successes.",
             )
         model.set_course(task, course := course_of(model, shown))
         place = Place(course, np.concatenate([model.features(t.states) for t in shown]))
@@ -61,14 +69,16 @@ def demonstrations(experience: Experience) -> dict[str, list[Trajectory]]:
                 f"There is no success of '{task}' to take a course from.", "Add its demonstrations."
             )
         shown = [trajectory for trajectory in own if _ROLLOUT_KEYS.isdisjoint(trajectory.metadata)]
-        found[task] = (shown if len(shown) >= _FEWEST else own)[:_MOST]
+        shown = shown if len(shown) >= _FEWEST else own
+        shortest = _SHORTEST * np.median([len(trajectory) for trajectory in shown])
+        found[task] = [trajectory for trajectory in shown if len(trajectory) >= shortest][:_MOST]
     return found
 
 
 def course_of(model: ValueModel, shown: Sequence[Trajectory]) -> Course:
     """The course of these demonstrations, in the model's units."""
     settings = model.card.settings
-    centre, spread = model.actions.centre.numpy(), model.actions.spread.numpy()
+    centre, spread = model.actions.centre.cpu().numpy(), model.actions.spread.cpu().numpy()
     moves = [(t.chunks(settings.chunk).mean(1) - centre) / spread for t in shown]
     course = Course.of([model.features(t.states) for t in shown], moves, settings.phases or 0)
     # Noise leaves grippers alone, so the data cannot tell what a change to one would do.

@@ -71,9 +71,12 @@ class Guide:
         return _within(share * (ahead.demonstrated - moves), self.max_pull)
 
     def shifted(self, chunks: Numbers, shifts: Numbers) -> Numbers:
-        """Each (..., steps, action) chunk moved by its shift, never out of the actions' range."""
+        """Each (..., steps, action) chunk moved by its shift, never out of the actions' range.
+
+        A state that is not finite gives no shift.
+        """
         centre, spread = self.scorer.centre, self.scorer.spread
-        moved = chunks + (shifts * spread)[..., None, :]
+        moved = chunks + np.where(np.isfinite(shifts), shifts * spread, 0)[..., None, :]
         moved = np.maximum(moved, np.minimum(chunks, centre - spread))
         return np.asarray(np.minimum(moved, np.maximum(chunks, centre + spread)))
 

@@ -14,6 +14,8 @@ from recoup.learn.course import Numbers, Place
 from recoup.learn.experience import Trajectory
 from recoup.learn.value import MOTION_SCALE, ValueModel
 
+_CONSTANT = 2e-6  # An action with no more spread than this never varied, so it cannot be judged.
+
 
 class Scorer:
     """A value model on one task. Moves are mean actions, scaled to [-1, 1]."""
@@ -21,6 +23,7 @@ class Scorer:
     def __init__(self, model: ValueModel, task: str | None = None) -> None:
         self.model, self.course = model, model.course(task)
         self.centre, self.spread = _arrays(model.actions.centre, model.actions.spread)
+        self._varied = self.spread > _CONSTANT
         read, bias = model.told(model.number(task))
         self.first = _arrays(model.first.weight * read[:, None], model.first.bias + bias)
         self.second = _arrays(model.second.weight, model.second.bias)
@@ -30,7 +33,7 @@ class Scorer:
     def moves(self, chunks: Numbers) -> Numbers:
         """From (..., steps, action) chunks in the actions' units, of which the first are run."""
         run = chunks[..., : self.model.card.settings.chunk, :]
-        return np.asarray((run.sum(-2) / run.shape[-2] - self.centre) / self.spread)
+        return np.where(self._varied, (run.sum(-2) / run.shape[-2] - self.centre) / self.spread, 0)
 
     def at(self, observations: ArrayLike) -> "Lookahead":
         """What scores moves from these (batch, state) observations."""

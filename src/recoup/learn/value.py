@@ -210,7 +210,7 @@ class ValueModel(Model):
         self.card = self.card.model_copy(update={"courses": tuple(held)})
 
     def _named(self, task: str | None) -> str | None:
-        return task or (self.card.tasks[0] if len(self.card.tasks) == 1 else task)
+        return self.card.tasks[0] if task is None and len(self.card.tasks) == 1 else task
 
 
 def _holding(tensors: dict[str, Tensor]) -> nn.Module:
