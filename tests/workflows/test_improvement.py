@@ -244,15 +244,19 @@ def test_bad_arguments_begin_nothing(here, options, message):
         assert not store.events("improvement.started")
 
 
-def test_a_suite_that_nothing_could_pass_and_another_store_s_release_are_refused(here):
+def test_suites_and_releases_that_would_be_of_no_use_are_refused(here):
     (failed,) = roll_out(SLOT, Straight(), hard_scenes(1))
     with Store.open("other", create=True) as store:
         keep_episodes(store, [replace(failed.episode(), metadata={})], name="real")
         build_release("value", name="shown", store=store)
         freeze_suite("real", store=store)
-    for suites, message in ((["real"], "No policy could pass"), ([], "of another store")):
+    for message, options in {
+        "No policy could pass": {"suites": "real"},
+        "of another store": {},
+        "nothing to imitate": {"demonstrations": "shown"},
+    }.items():
         with pytest.raises(RecoupError, match=message):
-            improve(SLOT, "first.safetensors", TINY, resets=1, suites=suites, store="other")
+            improve(SLOT, "first.safetensors", TINY, resets=1, store="other", **options)
 
 
 def test_one_name_cannot_run_twice_at_once(here):

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from recoup.evaluate.before_after import BeforeAndAfter
 from recoup.evaluate.improvement import Improvement, Round
-from recoup.report.text import STYLES, console, counted, print_rows, printable, with_interval
+from recoup.report.text import STYLES, console, counted, print_rows, printable
 
 
 def print_improvement(run: Improvement, folder: Path) -> None:
@@ -40,7 +40,7 @@ def print_loop(loop: BeforeAndAfter) -> None:
     for name, retrying in (("First attempt", False), ("With retries", True)):
         before, after, gain = loop.compared(retrying=retrying)
         points = "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * x for x in gain)) if gain else ""
-        rows.append((name, with_interval(before), with_interval(after), points))
+        rows.append((name, str(before), str(after), points))
     print_rows(screen, "On test scenes", rows, ("", "Before", "After", "Points (95%)"))
     folder, store = printable(loop.folder), printable(shlex.quote(str(loop.folder / "store")))
     screen.print(f"\nThe models, report.json and the store are in {folder}.", soft_wrap=True)

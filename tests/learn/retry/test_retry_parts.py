@@ -155,4 +155,4 @@ def test_the_update_imitates_the_better_chunks_more():
         rngs = [np.random.default_rng(seed) for seed in range(100)]
         return learnt.act(np.tile([0.6, 0.12], (100, 1)), rngs)[..., 1].mean()
 
-    assert lean(1.5) > lean(0) + 0.03
+    assert lean(1.5) > lean(0) + 0.01

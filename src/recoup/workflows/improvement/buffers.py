@@ -9,6 +9,7 @@ from recoup.curate.release.ledger import list_releases, read_manifest
 from recoup.curate.release.plan import EmptySelectionError
 from recoup.curate.release.training import open_release
 from recoup.learn.experience import Columns, Experience, Trajectory, load_experience
+from recoup.model.errors import ModelError
 from recoup.sim.tasks import ACTION, STATE, split_of
 from recoup.store.filter import Filter
 from recoup.store.store import Store
@@ -40,10 +41,13 @@ class Buffers:
 
 
 def load_demonstrations(store: Store, releases: Sequence[str], columns: Columns) -> Experience:
-    """The releases' training splits, without any negatives, in a policy's columns."""
+    """What is fit to imitate in the releases' training splits, in a policy's columns."""
     first, *others = (_load(store, name, columns) for name in releases)
-    shown = sum(others, first)
-    return shown.only(sorted((t for t in shown if not t.negative), key=_by_scene))
+    if not (shown := sum(others, first).fit_to_imitate()):
+        raise ModelError(
+            f"There is nothing to imitate in '{releases[0]}'.", "Give a release of successes."
+        )
+    return shown.only(sorted(shown, key=_by_scene))
 
 
 def freeze_buffers(
