@@ -126,6 +126,26 @@ def test_success_is_not_bought_with_collisions_and_they_can_decide_instead():
     assert unseen.answer == "undecided" and unseen.arm("with").rate("recovery") is None
 
 
+@pytest.mark.parametrize(
+    ("with_", "without", "margin", "answer"),
+    [(35, 0, 0, "drop"), (0, 35, 0, "keep"), (35, 0, 30, "drop"), (12, 0, 70, "keep")],
+)
+def test_a_slice_goes_if_it_brings_enough_collisions(with_, without, margin, answer):
+    question = Question(slice=SLICE.slice, by="collision", margin=margin)
+    arms = arm("with", 20, with_), arm("without", 20, without), arm("random", 20, with_)
+    assert weighed(question, *arms).answer == answer
+
+
+def test_a_rate_that_was_noted_for_one_policy_of_several_decides_nothing():
+    def once(name, collisions):
+        first, *others = arm(name, 20, collisions).runs
+        others = [r.model_copy(update={"marks": {"success": r.marks["success"]}}) for r in others]
+        return Arm(name=name, runs=[first, *others])
+
+    arms = once("with", 0), once("without", 35), once("random", 35)
+    assert "One policy" in weighed(Question(gate="motion", by="collision"), *arms).reason
+
+
 def test_one_policy_in_an_arm_decides_only_under_a_stated_spread():
     arms = [arm(name, n, seeds=1) for name, n in [("with", 38), ("without", 10), ("random", 10)]]
     answers = [weighed(GATE, *arms, seed_spread=s).answer for s in (None, 5, 40)]

@@ -1,19 +1,23 @@
 """`recoup prove` from a store to the ledger, with users' commands and with recoup's own policy."""
 
 import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support import cli
 from support.base import with_values
-from support.store import fill_store
+from support.store import fill_store, label
 
 import recoup
 from recoup.evaluate.proof.arms import freeze_arms
+from recoup.evaluate.proof.commands import CommandEvaluator
 from recoup.evaluate.proof.question import Question
 from recoup.model.errors import RecoupError
 from recoup.web.results import latest_results
@@ -125,7 +129,8 @@ def test_a_gate_is_proved_after_a_failure_then_confirmed_once_and_the_record_tra
     assert cli.recoup("prove", "ls").out.count("cube, version 7") == 2
 
     shown = latest_results(store)[-1]
-    assert (shown.name, shown.passed, shown.rows[0].difference[0]) == (name, True, 0.8)
+    assert (shown.name, shown.answer, shown.stage, shown.passed) == (name, "keep", "choice", None)
+    assert shown.rows[0].difference[0] == 0.8
     assert not recoup.verify(store).problems
     assert any("proofs" in warning for warning in recoup.pack(store, "part").warnings)
     recoup.pack(store, "all", whole=True)
@@ -172,6 +177,92 @@ def test_arms_keep_out_the_holdout_and_other_splits_and_can_be_had_as_they_stood
     assert past.releases == frozen.releases
 
 
+def test_a_threshold_judges_each_attempt_inside_a_recording_by_its_own_stretch(store):
+    with store.transaction() as change:
+        parts = change.split(store.get(0).id, [(0, 0.8), (0.8, 2)], author="ana")
+        change.add_labels([(part.id, label("success")) for part in parts])
+    question = Question(threshold="motion.jerk.min_spike", values=[0.5])
+    releases = freeze_arms(store, question, "imitation", [0], workers=1).releases
+    held = {
+        arm: [m.id for m in recoup.open_release(releases[arm][0].name, store).members()]
+        for arm in ("without", "with 0.5")
+    }
+    assert [[part.id in ids for part in parts] for ids in held.values()] == [[1, 1], [1, 0]]
+
+
+def test_a_bound_stops_an_attempt_that_passes_it_in_any_stream(store):
+    store.set_metadata([store.get(3).id], {"tilt": [1, 20]})
+    question = Question(threshold="measures.tilt.max", values=[10])
+    held = episodes(store, freeze_arms(store, question, "imitation", [0]).releases)
+    assert held["with 10"] == [[4, 5, 6, 7, 8]]
+
+
+def test_a_new_task_text_or_contract_makes_new_releases(store):
+    def name():
+        frozen = freeze_arms(store, Question(gate="motion.jerk"), "imitation", [0])
+        return frozen.releases["with"][0].name
+
+    names = [name()]
+    store.set_metadata([store.get(4).id], {"task": "Stack the cubes"})
+    names.append(name())
+    recoup.regate(store, contract=CONTRACT.model_copy(update={"version": "8"}), workers=1)
+    assert len({*names, name()}) == 3
+
+
+def test_proofs_at_once_share_runs_and_deleted_models_are_trained_again(store):
+    train = "sh -c 'echo >> calls.txt; echo 0 > $0/bad' {model} {release} {seed}"
+    Path("e.sh").write_text("""echo scene,success > $3
+        for n in $(cat $2); do echo $n,$(test $n -eq $4 || echo 1) >> $3; done""")
+    method = recoup.ProofMethod(
+        train=train, evaluate="sh e.sh {model} {scenes} {results} {first_scene}"
+    )
+
+    def prove(_):
+        return recoup.prove({"gate": "motion.jerk", "margin": 90}, method, seeds=2, scenes=10)
+
+    with ThreadPoolExecutor(2) as pool:
+        proof, twin = pool.map(prove, range(2))
+    assert proof == twin and len(calls()) == 6 and "defect: 2 of 'without'" in proof.notes[0]
+    shutil.rmtree(next(Path("recoup-proofs").glob("*/model")))
+    assert prove(0) == proof and len(calls()) == 6
+    assert "lacked them: 1." in recoup.confirm_proof(proof.name, method, scenes=10).notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("#!/bin/sh\nprintf 'scene,success\n1,1\n1,0' > $1", "'1' is repeated"),
+        ("#!/bin/sh\nprintf 'scene,success\n1,1\n2,0\n3,0' > $1", "'3' was not asked for"),
+        ("#!/bin/sh\nprintf 'scene,success\n1.000e+00,1' > $1", "and none for 2"),
+        ("#!/bin/sh\nkill -9 $$", "killed by signal 9"),
+        ("echo no interpreter", "cannot be started"),
+    ],
+)
+def test_an_evaluate_command_that_goes_wrong_says_how_and_may_not_change(tmp_path, script, said):
+    program = tmp_path / "try it"
+    program.write_text(script)
+    program.chmod(0o700)
+    evaluator = CommandEvaluator([program, "{results}", "{model}", "{first_scene}"])
+    with pytest.raises(RecoupError, match=said):
+        evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
+    with pytest.raises(RecoupError, match="not consecutive"):
+        evaluator.evaluate(tmp_path, 0, [1, 3], tmp_path)
+    if script.startswith("#!"):
+        program.write_text(f"{script}\n")
+        with pytest.raises(RecoupError, match="changed since the proof began"):
+            evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
+
+
+def test_a_hanging_command_ends_when_the_proof_is_terminated(tmp_path):
+    script = "echo $$ > $0; sleep 0.3; kill $PPID; exec sleep 60"
+    evaluator = CommandEvaluator(["sh", "-c", script, "{results}", "{model}", "{scenes}"])
+    with pytest.raises(SystemExit, match="143"):
+        evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "results.csv").read_text()), 0)
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -183,6 +274,8 @@ def test_arms_keep_out_the_holdout_and_other_splits_and_can_be_had_as_they_stood
         (["--gate", "all", "--task", "pick-place"], "either in the simulator or by a command"),
         (["--slice", "operatr=kim"], "Did you mean 'operator'?"),
         (["--slice", "operator=lee"], "removes all"),
+        (["--slice", "operator=lee", "--slice", "operator=kim"], "write operator=A,B"),
+        (["ls"], "Options go after 'ls'"),
         (["--threshold", "motion.jerk=1"], "motion.jerk.min_spike"),
         (["--threshold", "motion.chatter.min_swings=1.5"], "min_swings"),
         (["--threshold", "time.gap.fail_s=fast"], "fast"),
@@ -202,8 +295,7 @@ def test_an_evaluator_must_report_the_scenes_asked_for_which_nothing_was_trained
     Path("evaluate.py").write_text(EVALUATE.replace("[::-1]", "[1:]"))
     assert "wrote 19 rows" in cli.recoup("prove", "--gate", "all", *OWN).err
     store.set_metadata([store.get(4).id], {"scene": recoup.scenes("validation", 1)[0]})
-    store.set_metadata([store.get(5).id], {"operator": "max"})
-    assert "is not held out" in cli.recoup("prove", "--slice", "operator=max", *OWN).err
+    assert "is not held out" in cli.recoup("prove", "--gate", "all", *OWN).err
 
 
 def test_commands_and_sheets_need_neither_torch_nor_a_simulator(store):

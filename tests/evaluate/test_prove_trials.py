@@ -58,7 +58,13 @@ def test_a_prepared_sheet_comes_back_with_its_releases_and_their_contract(tmp_pa
     proof = answer(sheet(filled, ",".join(header)), "--slice", "site=a")
     assert proof["answer"] == "keep" and proof["contracts"][0]["version"] == "3"
     assert [arm["attempts"] for arm in proof["arms"]] == [3, 5, 3]
-    assert set(counts(proof, "collision").values()) == {None}
+    assert set(counts(proof, "collision").values()) == {None} and not proof["notes"]
+    assert "Are they swapped?" in answer("trials.csv", *GATE)["notes"][0]
+
+    once = [[*row[:3], row[3] * (row[0] == "1"), *row[4:]] for row in filled if row[2] == "0"]
+    assert "One policy" in answer(sheet(once, ",".join(header)), "--slice", "site=a")["reason"]
+    cli.recoup("prove", "prepare", "final.csv", "--slice", "site=a", "--first-scene", 13)
+    assert Path("final.csv").read_text().splitlines()[1].startswith("13,")
 
 
 def test_a_workbook_in_a_labs_own_words_reads_like_the_clean_sheet():
@@ -104,6 +110,24 @@ def test_an_arm_gets_no_credit_for_scenes_that_the_others_never_met():
     assert counts(proof, "success")["with"] == (37, 40) and "scene: 30" in proof["notes"][0]
 
 
+def test_nor_for_repeats_that_the_others_never_had():
+    proof = answer(sheet(rows() + [["with", 0, 1, "success"]] * 30), *GATE)
+    assert counts(proof, "success")["with"] == (37, 40)
+
+
+def test_words_for_arms_leave_the_same_words_in_other_columns_alone():
+    codes = {"with": 1, "without": 2, "random": 0}
+    lines = [[codes[arm], *rest, int(outcome == "success")] for arm, *rest, outcome in rows()]
+    proof = answer(sheet(lines), *GATE, "--word", "1=with", "--word", "2=without", "--word", "0=")
+    assert counts(proof, "success") == {"with": (37, 40), "without": (11, 40)}
+
+
+def test_scenes_that_only_look_like_one_number_stay_apart():
+    names = ["1.1", "1.10", "20260301120000001", "20260301120000002", *"abcdef"]
+    proof = answer(sheet([[arm, 0, name, 1] for arm in WINS for name in names]), *GATE)
+    assert set(proof["arms"][0]["runs"][0]["scenes"]) == set(names)
+
+
 def test_with_a_few_conditions_each_arm_has_the_same_mix_of_them():
     mix = {"with": (12, 4), "without": (4, 4)}
     lines = [
@@ -133,6 +157,9 @@ def test_final_test_trials_choose_nothing_and_confirm_once():
     assert "never used for choosing" in refusal(final, *GATE)
     Path("c.toml").write_text("[holdout]\nscene = [7]")
     assert "line 9 is in the final test" in refusal(sheet(rows()), *GATE, "--contract", "c.toml")
+    for header, cell in [("split", "Held-out"), ("split", "test set"), ("scene", "7.0")]:
+        lone = sheet([["with", 1, cell]], f"arm,outcome,{header}")
+        assert "line 2 is in the final test" in refusal(lone, *GATE, "--contract", "c.toml")
     answer(sheet(rows()[::20]), *GATE, "--name", "p")
     assert "is undecided" in refusal(final, "--confirms", "p")
     assert "look 2" in answer(sheet(rows()), *GATE, "--name", "p")["notes"][0]
@@ -144,7 +171,17 @@ def test_final_test_trials_choose_nothing_and_confirm_once():
     assert ran.status == 1 and "Not upheld" in ran.out
     assert "its one confirmation" in refusal(final, "--confirms", "p")
     assert "both to choose and to confirm" in refusal(sheet(rows(100)), *GATE, "--name", "p")
+    assert "both to choose and to confirm" in refusal(sheet(rows(100)), *GATE, "--name", "q")
     assert [p.answer for p in recoup.list_proofs() if p.stage == "choice"] == ["undecided", "keep"]
+    assert "final test of 'p'" in answer(sheet(rows(100)), "--gate", "all")["notes"][0]
+
+
+def test_a_few_conditions_that_made_the_choice_cannot_confirm_it():
+    lines = [[arm, seed, scene % 2, outcome] for arm, seed, scene, outcome in rows()]
+    assert answer(sheet(lines), *GATE, "--name", "p")["answer"] == "keep"
+    again = ("prove", "trials", sheet(lines[2:]), "--confirms", "p")
+    assert "both to choose and to confirm" in cli.recoup(*again).err
+    assert "Omit them" in cli.recoup(*again, "--margin", 5).err
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,19 @@ def test_a_figure_leads_to_episodes_that_are_labelled_at_once(serving, page, tmp
     assert page.locator("#injected").count() == 0
 
 
+def test_a_proof_shows_its_answer_and_a_confirmation_whether_it_held(serving, page, tmp_path):
+    app = serving(store := fill_store(tmp_path, [None]))
+    final = {"answer": "undecided", "stage": "confirmation", "passed": False}
+    with store.transaction() as change:
+        change.append("regression.ran", "suite", {"passed": True})
+        change.append("proof.ran", "jerk", {"answer": "drop", "stage": "choice"})
+        change.append("proof.ran", "jerk", final)
+    page.goto(app.url)
+    card = page.locator(".card", has_text="Regression and proof")
+    expect(card.locator(".badge")).to_have_text(["undecided", "not upheld", "drop", "passed"])
+    expect(card.locator(".line .soft")).to_contain_text(["confirmation", "proof", "regression"])
+
+
 def test_from_an_empty_store_to_a_simulated_block_with_a_redo(serving, page, tmp_path):
     app = serving(store := recoup.Store.open(tmp_path / "store", create=True))
     page.goto(app.url)

@@ -123,7 +123,7 @@ def prove(
 ) -> None:
     """Find out whether a data slice, a gate or a threshold improves a held-out result."""
     if context.invoked_subcommand:
-        if any(context.params[key] for key in ("slice", "gate", "threshold", "store", "as_json")):
+        if _typed(context, *context.params):
             raise UsageError(f"Options go after '{context.invoked_subcommand}'.", "Move them.")
         return
     from recoup.evaluate.proof import running
@@ -190,6 +190,9 @@ def prepare(
     recipe: RecipeOption = "imitation",
     seeds: SeedsOption = 3,
     episodes: EpisodesOption = 20,
+    first_scene: Annotated[
+        int, typer.Option(metavar="N", min=0, help="A confirmation needs other scenes.")
+    ] = 1,
     workers: WorkersOption = 1,
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,
@@ -201,7 +204,14 @@ def prepare(
 
     question = typed_question(slice or (), gate or (), threshold)
     arms = prepare_trials(
-        question, sheet, recipe=recipe, seeds=seeds, scenes=episodes, store=store, workers=workers
+        question,
+        sheet,
+        recipe=recipe,
+        seeds=seeds,
+        scenes=episodes,
+        first_scene=first_scene,
+        store=store,
+        workers=workers,
     )
     if as_json:
         options.print_json({"sheet": str(sheet), **arms.as_json()})
@@ -211,6 +221,7 @@ def prepare(
 
 @prove_app.command()
 def trials(
+    context: typer.Context,
     sheet: Annotated[Path, typer.Argument(metavar="SHEET", help="CSV or .xlsx, a row a trial.")],
     slice: SliceOption = None,
     gate: GateOption = None,
@@ -242,6 +253,8 @@ def trials(
     from recoup.evaluate.proof.question import typed_question
     from recoup.evaluate.proof.trials import prove_from_trials
 
+    if confirms and _typed(context, "by", "margin", "name"):
+        raise UsageError("A confirmation has its proof's --by, --margin and --name.", "Omit them.")
     question = None
     if slice or gate or threshold:
         question = typed_question(slice or (), gate or (), threshold, by=by, margin=margin)
@@ -291,6 +304,12 @@ def show(
     if confirmation:
         print()
         print_proof(confirmation)
+
+
+def _typed(context: typer.Context, *names: str) -> bool:
+    """Whether any of these options was on the command line."""
+    sources = map(context.get_parameter_source, names)
+    return any(source and source.name == "COMMANDLINE" for source in sources)
 
 
 def _pairs(given: list[str] | None, example: str) -> dict[str, str]:

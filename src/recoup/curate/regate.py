@@ -116,12 +116,16 @@ def regate(
 
 
 def recheck(
-    store: Store, paths: set[str], change: Callable[[Contract], Contract], workers: int | None
+    store: Store,
+    position: int,
+    paths: set[str],
+    change: Callable[[Contract], Contract],
+    workers: int | None,
 ) -> Iterator[EpisodeResult]:
     """What the gates would find in these datasets under changed contracts. Nothing is written."""
     groups: dict[tuple[str, str], list[_Kept]] = defaultdict(list)
-    with store.snapshot() as now:
-        for kept in _recordings(now, paths):
+    with store.snapshot(position) as past:
+        for kept in _recordings(past, paths):
             if not isinstance(kept.entry.load, Unavailable):
                 groups[kept.scope, kept.contract].append(kept)
     for (_, digest), group in groups.items():

@@ -95,7 +95,7 @@ def _evidence(proof: Proof) -> Iterator[tuple[str, str]]:
         own = "{sampler} policy, {updates:,} updates"
         yield "Training", shlex.join(train.get("command", ())) or own.format(**train["settings"])
         yield "Trials", shlex.join(evaluate.get("command", ())) or evaluate["task"]
-        scenes = proof.arms[0].runs[0].scenes
-        yield "Scenes", f"{len(scenes):,} {split_of(int(scenes[0]))} scenes, from {scenes[0]}"
+        first = min(map(int, proof.scenes))
+        yield "Scenes", f"{len(proof.scenes):,} {split_of(first)} scenes, from {first}"
     if proof.seed_spread:
         yield "Assumed", f"seeds differ by at least {proof.seed_spread:g} points"

@@ -36,13 +36,18 @@ class Row(_Read):
 
 
 class Result(_Read):
-    """One run of a regression suite or a proof. `position` is that of its event."""
+    """One run of a regression suite or a proof. `position` is that of its event.
+
+    Only a proof has an `answer` and a `stage`. A confirmation `passed` if it upheld the answer.
+    """
 
     kind: str
     name: str
     time: str
     position: int
     passed: bool | None = None
+    answer: str | None = None
+    stage: str | None = None
     summary: str = ""
     about: str = ""
     rows: list[Row] = Field(default_factory=list)

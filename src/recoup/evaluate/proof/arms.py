@@ -34,7 +34,6 @@ Releases = dict[str, dict[int, ReleaseInfo]]
 """By arm, then by training seed."""
 
 _Change = Callable[[Candidate], None]
-_CONTENT = {"id", "revision", "cuts", "shifts_s", "repeats", "negative"}
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,12 @@ def freeze_arms(
         raise UsageError("The recipe is for evaluation only.", "Give one that is for training.")
     position = store.position if position is None else position
     with store.snapshot(position) as past:
-        shelf = _Shelf(past, recipe, position)
+        shelf = _Shelf(store, past, recipe, position, workers)
         larger = shelf.larger(question)
         smaller: dict[str, list[str]] = {}
         notes = []
         for suffix, value in question.candidates.items():
-            ids = _ids(shelf.smaller(question, value, larger, store, workers))
+            ids = _ids(shelf.smaller(question, value, larger))
             if same := [other for other, held in smaller.items() if held == ids]:
                 notes.append(f"The value{suffix} leaves the same data as{same[0]}.")
             elif not 0 < len(ids) < len(larger):
@@ -121,28 +120,25 @@ def freeze_arms(
 class _Shelf:
     """What one recipe makes of the store as it stood."""
 
+    store: Store
     past: Catalogue
     recipe: Recipe
     position: int
+    workers: int | None
 
     def larger(self, question: Question) -> list[Candidate]:
         """The attempts to train on if nothing is removed."""
         return self._taken(partial(_overlook, question.codes) if question.codes else None)
 
     def smaller(
-        self,
-        question: Question,
-        value: float | None,
-        larger: list[Candidate],
-        store: Store,
-        workers: int | None,
+        self, question: Question, value: float | None, larger: list[Candidate]
     ) -> list[Candidate]:
         """Those that are left by the rule, or without the slice."""
         if unwanted := question.slice if value is None else question.beyond(value):
             check_spelling(Recipe(select=unwanted), ledger.candidates(self.past))
-            tests = conditions(unwanted)
+            tests = conditions(unwanted, excluding=not question.slice)
             return [candidate for candidate in larger if not matches(tests, candidate.result)]
-        change = None if value is None else _regated(store, question, value, larger, workers)
+        change = None if value is None else self._regated(question, value, larger)
         try:
             return self._taken(change)
         except EmptySelectionError:
@@ -159,9 +155,34 @@ class _Shelf:
             "split": Splitting(keep_source=False),
         }
         plan = self._plan(self.recipe.model_copy(update=own), ledger.candidates(self.past))
-        members = [m.model_dump(mode="json", include=_CONTENT) for m in plan.manifest.episodes]
-        name = digest({"recipe": plan.manifest.recipe.as_json(), "members": members})
-        return Plan.of(plan.manifest.model_copy(update={"name": f"proof-{name[:12]}"}))
+        manifest = plan.manifest
+        content = {
+            "recipe": manifest.recipe.as_json(),
+            "contracts": [contract.digest for contract in manifest.contracts],
+            "members": [m.model_dump(mode="json", exclude={"labels"}) for m in manifest.episodes],
+        }
+        return Plan.of(manifest.model_copy(update={"name": f"proof-{digest(content)[:12]}"}))
+
+    def _regated(self, question: Question, value: float, larger: list[Candidate]) -> _Change:
+        """Judges an attempt with what the threshold's gate finds at this value."""
+        under, codes = partial(question.under, value), question.codes
+        paths = {candidate.result.source.path for candidate in larger}
+        fresh = {r.id: r for r in recheck(self.store, self.position, paths, under, self.workers)}
+        contracts = cache(lambda digest: under(self.store.contract(digest)))
+
+        def change(candidate: Candidate) -> None:
+            if (found := fresh.get(candidate.parent or candidate.result.id)) is None:
+                return
+            result: Any = candidate.result
+            found = part_result(found, result.span_s, {}) if result.span_s else found
+            findings = [f for f in result.findings if f.code not in codes]
+            findings += [f for f in found.findings if f.code in codes]
+            shared = {*result.shared}.difference(codes) | {*found.shared}.intersection(codes)
+            own = {"findings": findings, "shared": tuple(sorted(shared))}
+            candidate.contract = contracts(result.contract.digest)
+            candidate.result = judge(result.model_copy(update=own), candidate.contract)
+
+        return change
 
     def _taken(self, change: _Change | None) -> list[Candidate]:
         candidates = ledger.candidates(self.past)
@@ -199,30 +220,6 @@ def _overlook(codes: Sequence[str], candidate: Candidate) -> None:
         own |= {"duplicate_of": None} if "dataset.duplicate" in codes else {}
         candidate.result = judge(result.model_copy(update=own), lenient)
         candidate.contract = lenient
-
-
-def _regated(
-    store: Store, question: Question, value: float, larger: list[Candidate], workers: int | None
-) -> _Change:
-    """Judges an attempt with what the threshold's gate finds at this value."""
-    under, codes = partial(question.under, value), question.codes
-    paths = {candidate.result.source.path for candidate in larger}
-    fresh = {result.id: result for result in recheck(store, paths, under, workers)}
-    contracts = cache(lambda digest: under(store.contract(digest)))
-
-    def change(candidate: Candidate) -> None:
-        if (found := fresh.get(candidate.parent or candidate.result.id)) is None:
-            return
-        result: Any = candidate.result
-        found = part_result(found, result.span_s, {}) if result.span_s else found
-        findings = [f for f in result.findings if f.code not in codes]
-        findings += [f for f in found.findings if f.code in codes]
-        candidate.contract = contracts(result.contract.digest)
-        candidate.result = judge(
-            result.model_copy(update={"findings": findings}), candidate.contract
-        )
-
-    return change
 
 
 def _ids(candidates: Iterable[Candidate]) -> list[str]:

@@ -4,6 +4,7 @@
     WORK/RELEASE-SEED-HASH/trained           there once training has ended well
     WORK/RELEASE-SEED-HASH/HASH/run.json     the result on one set of scenes
     WORK/data/RELEASE-FORMAT/                exports for a train command
+    WORK/locks/RELEASE                       proofs that need the same release take turns
 
 The names follow from the data, the seed and the method, so nothing stale is ever reused.
 """
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from filelock import FileLock
 from pydantic import JsonValue
 
 import recoup
@@ -76,12 +78,13 @@ class ProofMethod:
 
 
 class Bench:
-    """A method that has been checked, and is ready to run on a store's releases."""
+    """A method that has been checked, and is ready to run. `trained` counts its new models."""
 
     def __init__(self, method: ProofMethod, store: Store) -> None:
         self._store, self._work = store, Path(method.work).expanduser().absolute()
         self._evaluator = _evaluator(method)
         self._trainer = _trainer(method, store, self._work / "data")
+        self.trained = 0
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -103,31 +106,31 @@ class Bench:
         sizes = {arm: next(iter(by_seed.values())).attempts for arm, by_seed in releases.items()}
         return [Arm(name=arm, attempts=sizes[arm], runs=tuple(own)) for arm, own in runs.items()]
 
-    def model(self, release: ReleaseInfo, seed: int) -> Path:
-        """The folder of the model for this release and seed, which is trained if need be."""
+    def _run(self, release: ReleaseInfo, seed: int, scenes: Sequence[int]) -> Run:
         folder = self._work / f"{release.name}-{seed}-{_key(self._trainer.identity)}"
-        if not (folder / "trained").exists():
+        kept = folder / _key(self._evaluator.identity, list(scenes)) / "run.json"
+        with FileLock(self._work / "locks" / release.name):
+            if not kept.exists():
+                model = self._model(release, seed, folder)
+                run = self._evaluator.evaluate(model, seed, scenes, _emptied(kept.parent))
+                with replacing(kept) as file:
+                    file.write(run.model_dump_json().encode())
+            run = Run.model_validate_json(kept.read_bytes())
+        return run.model_copy(update={"release": release.name, "sha256": release.sha256})
+
+    def _model(self, release: ReleaseInfo, seed: int, folder: Path) -> Path:
+        """The model in this folder, which is trained if it is unfinished or was deleted."""
+        if not ((folder / "trained").exists() and any(folder.glob("model/*"))):
             self._trainer.train(release, seed, _emptied(_emptied(folder) / "model"))
             (folder / "trained").touch()
+            self.trained += 1
         return folder / "model"
-
-    def _run(self, release: ReleaseInfo, seed: int, scenes: Sequence[int]) -> Run:
-        model = self.model(release, seed)
-        kept = model.parent / _key(self._evaluator.identity, list(scenes)) / "run.json"
-        if not kept.exists():
-            run = self._evaluator.evaluate(model, seed, scenes, _emptied(kept.parent))
-            with replacing(kept) as file:
-                file.write(run.model_dump_json().encode())
-        origin = {"release": release.name, "sha256": release.sha256}
-        return Run.model_validate_json(kept.read_bytes()).model_copy(update=origin)
 
     def _refuse_if_seen(self, release: str, scenes: Sequence[int]) -> None:
         held_out, task = set(map(str, scenes)), self._evaluator.task
         for member in open_release(release, self._store).members():
-            if str(scene := member.metadata.get("scene")) in held_out and task in (
-                None,
-                member.task,
-            ):
+            scene = str(member.metadata.get("scene"))
+            if scene in held_out and task in (None, member.task):
                 raise UsageError(
                     f"The scene {scene} is not held out: {member.title} was recorded in it.",
                     "Take other scenes with --scene-seed, or leave it out of the recipe.",

@@ -5,9 +5,15 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+import sys
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL
 
 from pydantic import JsonValue
 
@@ -15,6 +21,7 @@ from recoup.curate.release.export import export_format, export_release
 from recoup.curate.release.ledger import ReleaseInfo
 from recoup.evaluate.proof.evidence import Run
 from recoup.evaluate.proof.sheet import Results
+from recoup.formats.sheets.cells import quoted
 from recoup.model.errors import RecoupError, UsageError, suggest
 from recoup.sim.tasks import split_of
 from recoup.store.store import Store
@@ -57,26 +64,39 @@ class _Command:
                 f"The {role} command's program '{self.arguments[0]}' cannot be found or run.",
                 "Give its path, or begin with its interpreter, such as python.",
             )
+        self._files = self._hashes()
+        self.identity: dict[str, JsonValue] = {"command": [*self.arguments], "files": self._files}
 
-    def identity(self) -> dict[str, JsonValue]:
-        """The arguments, and a hash of each script or settings file that they name."""
-        named = (word.rpartition("=")[2] for word in self.arguments)
-        files = [name for name in named if Path(name).suffix in _SCRIPTS and os.path.isfile(name)]  # noqa: PTH113
-        hashes = {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in files}
-        return {"command": list(self.arguments), "files": dict(hashes)}
+    def _hashes(self) -> dict[str, JsonValue]:
+        """A hash of each script or settings file that the arguments name."""
+        named = (name for word in self.arguments for name in (word, word.rpartition("=")[2]))
+        return {n: hashlib.sha256(Path(n).read_bytes()).hexdigest() for n in named if _is_script(n)}
 
     def run(self, values: Mapping[str, object], log: Path, env: Mapping[str, str]) -> None:
         """Run it with the placeholders filled in, and its output in `log`."""
+        now = self._hashes()
+        for name in (name for name, was in self._files.items() if now.get(name) != was):
+            raise CommandError(
+                f"{name} has changed since the proof began, so the arms would not be comparable.",
+                "Run the proof again; undo the change first, to keep the finished runs. If the "
+                "command itself writes that file, have it do so under {model}.",
+            )
         arguments = [
             _PLACEHOLDER.sub(lambda match: match[1] or str(values[match[2]]), word)
             for word in self.arguments
         ]
-        with log.open("wb") as out:
+        with log.open("wb") as out, _unwinding_if_terminated():
             out.write(f"$ {shlex.join(arguments)}\n".encode(errors="replace"))
             out.flush()
-            status = subprocess.call(
-                arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=os.environ | env
-            )
+            try:
+                status = subprocess.call(
+                    arguments, stdin=DEVNULL, stdout=out, stderr=out, env=os.environ | env
+                )
+            except OSError as problem:
+                raise CommandError(
+                    f"The {self.role} command cannot be started: {problem.strerror}.",
+                    "Begin it with its interpreter, such as python or sh.",
+                ) from None
         if status:
             how = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
             raise self.failure(how, log)
@@ -88,7 +108,7 @@ class _Command:
             tail = file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]
         return CommandError(
             f"The {self.role} command {how}. Its output ends:\n" + "\n".join(tail) + "\n",
-            f"All of it is in {log}. Finished runs are kept, so put it right and run again.",
+            f"All of it is in {log}. Put it right, and run the proof again to go on.",
         )
 
 
@@ -98,7 +118,7 @@ class CommandTrainer:
     def __init__(self, command: CommandLike, format: str, store: Store, exports: Path) -> None:
         self._command = _Command("train", command, [["data", "release"], ["model"], ["seed"]], ())
         self._format, self._store, self._exports = export_format(format), store, exports
-        self.identity = self._command.identity() | {"format": self._format}
+        self.identity = self._command.identity | {"format": self._format}
 
     def train(self, release: ReleaseInfo, seed: int, model: Path) -> None:
         """See `Trainer.train`."""
@@ -120,29 +140,58 @@ class CommandEvaluator:
     def __init__(self, command: CommandLike) -> None:
         needs = [["model"], ["scenes", "first_scene"], ["results"]]
         self._command = _Command("evaluate", command, needs, ("episodes", "seed", "split"))
-        self.identity = self._command.identity()
+        self.identity = self._command.identity
 
     def evaluate(self, model: Path, seed: int, scenes: Sequence[int], folder: Path) -> Run:
         """See `Evaluator.evaluate`."""
+        first = scenes[0]
+        if "scenes" not in self._command.uses and [*scenes] != [*range(first, first + len(scenes))]:
+            raise UsageError("The scenes are not consecutive.", "Use {scenes} in the command.")
         listed, out, log = (folder / name for name in ("scenes.txt", "results.csv", "evaluate.log"))
         listed.write_text("".join(f"{scene}\n" for scene in scenes))
         values = {"model": model, "scenes": listed, "results": out, "seed": seed}
-        values |= {"first_scene": scenes[0], "episodes": len(scenes), "split": split_of(scenes[0])}
+        values |= {"first_scene": first, "episodes": len(scenes), "split": split_of(first)}
         self._command.run(values, log, {})
         if not out.is_file():
             raise self._command.failure(f"did not write {out}", log)
         results, asked = Results(out), list(map(str, scenes))
         rows = results.sheet.rows
         tried = [results.key(row, "scene") for row in rows] if "scene" in results.columns else asked
-        if len(rows) != len(asked) or set(tried) != set(asked):
-            how = (
-                f"wrote {len(rows):,} rows, and not one for each of the {len(asked):,} scenes asked"
-            )
-            raise self._command.failure(f"{how} for", log)
+        if (amiss := _amiss(tried, asked)) or len(rows) != len(asked):
+            how = f"wrote {len(rows):,} rows for {len(asked):,} scenes in {out}{amiss}"
+            raise self._command.failure(how, log)
         seen = [(scene, results.seen(row)) for scene, row in zip(tried, rows, strict=True)]
         if not (trials := [(scene, trial) for scene, trial in seen if trial]):
             raise self._command.failure(f"wrote no success or failure in {out}", log)
         return Run.of(seed, trials)
+
+
+def _amiss(tried: Sequence[str], asked: Sequence[str]) -> str:
+    """The end of a sentence about the first scene that has not exactly its one row."""
+    for scene in Counter(tried) - Counter(asked):
+        return f", where {quoted(scene)} {'is repeated' if scene in asked else 'was not asked for'}"
+    return next((f", and none for {scene}" for scene in Counter(asked) - Counter(tried)), "")
+
+
+def _is_script(name: str) -> bool:
+    if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for a very long argument)
+        return False
+    with Path(name).open("rb") as file:
+        return Path(name).suffix in _SCRIPTS or file.read(2) == b"#!"
+
+
+@contextmanager
+def _unwinding_if_terminated() -> Iterator[None]:
+    """SIGTERM ends the child too, which would else write into the folder of a resumed run."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _split(line: str) -> list[str]:

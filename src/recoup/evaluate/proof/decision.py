@@ -4,7 +4,7 @@ Every question is whether some data should go. A gate or a threshold is kept, an
 only if the smaller data clearly beats both the larger and a random subset of its own size.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from recoup.evaluate.comparison import Difference, difference
@@ -27,7 +27,12 @@ class _Finding(NamedTuple):
 
 
 def weigh(
-    question: Question, arms: Sequence[Arm], *, seed_spread: float | None = None, **known: Any
+    question: Question,
+    arms: Sequence[Arm],
+    *,
+    seed_spread: float | None = None,
+    notes: Sequence[str] = (),
+    **known: Any,
 ) -> Proof:
     """The proof that these arms make. `seed_spread` is in points, and `known` its other fields."""
     named = {arm.name: arm for arm in arms}
@@ -38,8 +43,8 @@ def weigh(
     for suffix in tried:
         own = _compare(question, named, suffix, confidence, (seed_spread or 0) / 100)
         sides = {name for comparison in own for name in (comparison.arm, comparison.against)}
-        lone = seed_spread is None and any(len(named[name].runs) < 2 for name in sides)
-        found[suffix] = _judge(question, own, lone=lone)
+        measured = (sum(map(bool, named[name].trials(question.by))) for name in sides)
+        found[suffix] = _judge(question, own, lone=seed_spread is None and 1 in measured)
         comparisons += own
     rank = {True: 2, None: 1, False: 0}
     best = max(tried, key=lambda suffix: (rank[found[suffix].remove], found[suffix].gain))
@@ -60,6 +65,7 @@ def weigh(
         seed_spread=seed_spread,
         arms=tuple(arms),
         comparisons=tuple(comparisons),
+        notes=(*notes, *(note for s in tried for note in _odd_sizes(question, named, s))),
         **known,
     )
 
@@ -69,10 +75,27 @@ def in_points(found: Difference) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(round(100 * end, 1) + 0.0 for end in found))
 
 
+def _pair(question: Question, suffix: str) -> tuple[str, str]:
+    """The names of the smaller arm and the larger."""
+    return (WITHOUT, WITH) if question.slice else (WITH + suffix, WITHOUT)
+
+
+def _odd_sizes(question: Question, arms: Mapping[str, Arm], suffix: str) -> Iterator[str]:
+    """A recipe's balancing, or a sheet for another question, can upset the arms' sizes."""
+    smaller, larger = _pair(question, suffix)
+    sizes = {name: arm.attempts for name, arm in arms.items() if arm.attempts}
+    if smaller not in sizes:
+        return
+    if sizes[smaller] > sizes.get(larger, sizes[smaller]):
+        yield f"'{smaller}' should have less data than '{larger}', but has more. Are they swapped?"
+    if sizes[smaller] != sizes.get(RANDOM + suffix, sizes[smaller]):
+        yield f"'{RANDOM + suffix}' differs in size from '{smaller}', so it is a poor control."
+
+
 def _compare(
     question: Question, arms: Mapping[str, Arm], suffix: str, confidence: float, spread: float
 ) -> list[Comparison]:
-    smaller = WITHOUT if question.slice else WITH + suffix
+    smaller, _ = _pair(question, suffix)
     comparisons = []
     for measure in Measure:
         for arm, against in ((WITH + suffix, WITHOUT), (smaller, RANDOM + suffix)):

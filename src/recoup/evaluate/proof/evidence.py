@@ -1,5 +1,6 @@
 """A proof's evidence, and its place in the ledger."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -128,9 +129,18 @@ class Proof(_Part):
         )
         return "; ".join(said) or "none given"
 
+    @property
+    def scenes(self) -> set[str]:
+        """The scenes that were tried. A sheet's repeats in one scene count as that scene."""
+        tried = (scene for arm in self.arms for run in arm.runs for scene in run.scenes)
+        return {re.sub(r"\(trial \d+\)$", "", scene).strip() for scene in tried} - {""}
+
     def arm(self, name: str) -> Arm:
         """The arm of this name."""
-        return {arm.name: arm for arm in self.arms}[name]
+        arms = {arm.name: arm for arm in self.arms}
+        if name not in arms:
+            raise UsageError(f"The proof has no arm '{name}'.", suggest(name, arms))
+        return arms[name]
 
     def as_json(self) -> dict[str, Any]:
         """Plain data. A rate that was not measured is null."""
@@ -169,11 +179,10 @@ def record(store: Store, proof: Proof) -> Proof:
     """Append a proof, unless it only repeats the last of its name and stage."""
     with store.transaction() as transaction:
         earlier = [Proof.of(event) for event in transaction.events(RAN)]
-        alike = [p for p in earlier if p.stage == proof.stage]
-        for last in [p for p in alike if p.name == proof.name][-1:]:
+        for last in [p for p in earlier if (p.name, p.stage) == (proof.name, proof.stage)][-1:]:
             if _substance(last) == _substance(proof):
                 return last
-        proof = proof.model_copy(update={"notes": (*proof.notes, *_earlier_looks(proof, alike))})
+        proof = proof.model_copy(update={"notes": (*proof.notes, *_earlier_looks(proof, earlier))})
         return Proof.of(transaction.append(RAN, proof.name, _payload(proof)))
 
 
@@ -197,15 +206,16 @@ def _substance(proof: Proof) -> object:
     return proof.question, proof.arms, proof.seed_spread, proof.contracts, proof.confirms
 
 
-def _earlier_looks(proof: Proof, alike: Sequence[Proof]) -> Iterable[str]:
-    if proof.stage == "choice":
-        if looks := sum(str(p.question) == str(proof.question) for p in alike):
-            yield f"This is look {looks + 1} at the question. Each risks a false answer."
-        return
-    scenes = set(proof.arms[0].runs[0].scenes)
-    same = (p for p in alike if p.method.get("evaluate") == proof.method.get("evaluate"))
-    if looks := sum(not scenes.isdisjoint(p.arms[0].runs[0].scenes) for p in same):
-        yield f"This is use {looks + 1} of these test scenes, and each makes them less of a test."
+def _earlier_looks(proof: Proof, earlier: Sequence[Proof]) -> Iterable[str]:
+    asked = [str(p.question) for p in earlier if p.stage == "choice"]
+    if proof.stage == "choice" and (looks := asked.count(str(proof.question))):
+        yield f"This is look {looks + 1} at the question. Each risks a false answer."
+    same = (p for p in earlier if p.method.get("evaluate") == proof.method.get("evaluate"))
+    uses = [p.name for p in same if p.confirms and p.scenes & proof.scenes]
+    if uses and proof.confirms:
+        yield f"This is use {len(uses) + 1} of these test scenes. Each makes them less of a test."
+    elif uses:
+        yield f"Scenes of these names were the final test of '{uses[0]}'. They are one no longer."
 
 
 def _payload(proof: Proof) -> dict[str, Any]:
@@ -219,11 +229,10 @@ def _payload(proof: Proof) -> dict[str, Any]:
         }
         for c in proof.comparisons
     ]
-    kept = None if proof.answer is Answer.UNDECIDED else proof.answer is Answer.KEEP
     return proof.model_dump(mode="json", exclude={"name", "id", "time"}) | {
         "question": proof.question.as_json(),
         "summary": f"{proof.headline} {proof.reason}",
         "about": f"Contract: {proof.judged_under}.",
-        "passed": kept if proof.stage == "choice" else proof.upheld,
+        "passed": proof.upheld,
         "rows": rows,
     }

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from recoup.curate.recipe.selector import Range, Selector
 from recoup.curate.recipe.values import Texts
-from recoup.gates.catalogue import ALL_GATES, gates_for
+from recoup.gates.catalogue import ALL_GATES, code_titles, gates_for, is_ignored
 from recoup.model.contract import Contract
 from recoup.model.errors import UsageError, suggest
 from recoup.model.settings import Settings, parse_settings
@@ -105,8 +105,8 @@ class Question(Settings):
             data["gates"] = data.get("gates", {}) | {gate: own}
         if table == "budgets":
             data["budgets"] = data.get("budgets", {}) | {key: value}
-        heard = {part for code in self.codes for part in (code, code.partition(".")[0])}
-        data["ignore"] = [code for code in contract.ignore if code not in heard]
+        unheard = code_titles().keys() - self.codes
+        data["ignore"] = sorted(code for code in unheard if is_ignored(code, contract))
         changed = parse_settings(Contract, data, "The threshold", UsageError)
         gates_for(changed)
         return changed
@@ -148,8 +148,12 @@ def typed_question(
     asked = dict(others)
     if gates := [name for names in gate for name in _items(names)]:
         asked["gate"] = gates
+    keys = set()
     for line in slice:
         key, values = _pair(line, "operator=novice")
+        if (plain := key.removeprefix("metadata.")) in keys:
+            raise UsageError(f"The slice has '{key}' twice.", f"For either, write {key}=A,B.")
+        keys.add(plain)
         selector = asked.setdefault("slice", {})
         if key.startswith("measures."):
             name, _, bound = key.removeprefix("measures.").rpartition(".")

@@ -1,7 +1,7 @@
 """Proofs for which recoup has the policies trained and tried, and their confirmation."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from recoup.evaluate.proof.arms import freeze_arms, training_seeds
 from recoup.evaluate.proof.bench import Bench, Progress, ProofMethod
 from recoup.evaluate.proof.confirmation import confirmation, final_arms, to_confirm
 from recoup.evaluate.proof.decision import weigh
-from recoup.evaluate.proof.evidence import Proof, record
+from recoup.evaluate.proof.evidence import Arm, Proof, record
 from recoup.evaluate.proof.question import Measure, QuestionLike, load_question
+from recoup.evaluate.proof.sheet import VOID
 from recoup.model.errors import UsageError
 from recoup.model.limits import within_limit
 from recoup.sim import tasks
@@ -52,14 +53,15 @@ def prove(
     with opened(store) as held:
         bench = Bench(method, held)
         frozen = freeze_arms(held, question, recipe, seeds, position=position, workers=workers)
+        arms = bench.arms(frozen.releases, numbers, progress)
         proof = weigh(
             question,
-            bench.arms(frozen.releases, numbers, progress),
+            arms,
             name=name,
             contracts=frozen.contracts,
             method=bench.identity
             | {"recipe": frozen.recipe.as_json(), "position": frozen.position},
-            notes=frozen.notes,
+            notes=frozen.notes + _left_out(arms, numbers),
         )
         return record(held, proof)
 
@@ -95,7 +97,18 @@ def confirm_proof(
             for arm in choice.arms
             if arm.name in final_arms(choice)
         }
-        return record(held, confirmation(choice, bench.arms(releases, numbers, progress)))
+        arms = bench.arms(releases, numbers, progress)
+        notes = _left_out(arms, numbers)
+        if bench.trained:
+            notes += [f"Policies trained anew, as the work folder lacked them: {bench.trained}."]
+        return record(held, confirmation(choice, arms, notes=notes))
+
+
+def _left_out(arms: Sequence[Arm], scenes: Sequence[int]) -> list[str]:
+    """A note on the trials that an evaluate command left void, which can flatter an arm."""
+    void = {arm.name: sum(len(scenes) - len(run.scenes) for run in arm.runs) for arm in arms}
+    counts = ", ".join(f"{count:,} of '{name}'" for name, count in void.items() if count)
+    return [f"Trials left out {VOID}: {counts}."] if counts else []
 
 
 def _same_bench(choice: Proof, method: ProofMethod, store: Store) -> Bench:

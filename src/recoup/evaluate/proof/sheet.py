@@ -1,6 +1,8 @@
 """Trial results in a sheet: one row for each trial, from a person or from an evaluate command."""
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cached_property
 
 from recoup.curate.sheets.mapping import COLUMNS as LABEL_COLUMNS
@@ -27,8 +29,19 @@ COLUMNS = {
 }
 """Each field, and the column names that need no mapping."""
 
+VOID = "for no outcome, an abort or a rig defect"
+"""Why a trial says nothing of the policy."""
+
 _FLAGS = ("recovered", "intervention", "collision", "defect")
 _COUNTED = {*SUCCESSES, *FAILURES, Outcome.SAFETY_STOP}
+
+
+def name_key(text: str) -> str:
+    """One spelling of a scene or a seed: `03.0` is `3`, and `Shelf A` is `shelf a`."""
+    name = " ".join(text.casefold().split())
+    if re.fullmatch(r"\d{1,40}(\.\d+)?(e\+\d\d?)?", name) and (n := Decimal(name)) == int(n):
+        return str(int(n))
+    return name
 
 
 class Results:
@@ -50,6 +63,7 @@ class Results:
         self.columns = {f: column for f, usual in names.items() if (column := sheet.find(*usual))}
         self.filled = {f for f in self.columns if any(self.text(row, f) for row in sheet.rows)}
         self._words = {word_key(word): ours for word, ours in (words or {}).items()}
+        self._arms = {word_key(self.text(row, "arm")) for row in sheet.rows}
         for field in columns.keys() - self.columns:
             remedy = suggest(columns[field], sheet.columns)
             raise SourceError(f"{sheet.where} has no column '{columns[field]}'.", remedy)
@@ -70,14 +84,13 @@ class Results:
         return "" if is_blank(cell) else cell
 
     def word(self, row: Row, field: str) -> str:
-        """A cell in our words."""
-        return self._words.get(word_key(text := self.text(row, field)), text)
+        """A cell in our words. One that names an arm, as `1` may, is mapped nowhere else."""
+        key = word_key(text := self.text(row, field))
+        return text if field != "arm" and key in self._arms else self._words.get(key, text)
 
     def key(self, row: Row, field: str) -> str:
-        """A name or a number in one spelling, so that `3.0` is `3` and `Shelf A` is `shelf a`."""
-        if is_number(text := self.text(row, field)):
-            return f"{self.sheet.number(row, self.columns[field]):.15g}"
-        return " ".join(text.casefold().split())
+        """A cell as `name_key` spells it."""
+        return name_key(self.text(row, field))
 
     def seen(self, row: Row) -> Seen | None:
         """What happened, or None for a trial that says nothing of the policy.

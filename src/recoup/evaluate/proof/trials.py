@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -25,7 +26,6 @@ from recoup.evaluate.proof.arms import Arms, freeze_arms, training_seeds
 from recoup.evaluate.proof.confirmation import confirmation, final_arms, to_confirm
 from recoup.evaluate.proof.decision import weigh
 from recoup.evaluate.proof.evidence import (
-    RAN,
     RANDOM,
     WITH,
     WITHOUT,
@@ -33,11 +33,12 @@ from recoup.evaluate.proof.evidence import (
     Proof,
     Run,
     Seen,
+    list_proofs,
     record,
     stamps,
 )
 from recoup.evaluate.proof.question import Question, QuestionLike, load_question
-from recoup.evaluate.proof.sheet import Results
+from recoup.evaluate.proof.sheet import VOID, Results, name_key
 from recoup.formats.sheets.cells import quoted, word_key
 from recoup.formats.sheets.sheet import Row
 from recoup.formats.sheets.write import write_table
@@ -55,7 +56,7 @@ _SAMPLE_OF_SCENES = 10
 
 _UNPAIRED = "The trials are not paired by scene: the arms may have met different ones."
 _TO_FILL = ("outcome", "recovered", "intervention", "collision")
-_FINAL = {"test", "final", "final_test", "holdout"}
+_FINAL = re.compile(r"(^|_)(test|final|h[eo]ld_?out)")
 
 
 class _Trial(NamedTuple):
@@ -73,12 +74,14 @@ def prepare_trials(
     recipe: RecipeLike = "imitation",
     seeds: int | Iterable[int] = 3,
     scenes: int = 20,
+    first_scene: int = 1,
     store: StoreLike = None,
     workers: int | None = None,
 ) -> Arms:
     """Freeze each arm's releases, and write a sheet with a row for each policy in each scene.
 
-    Within a scene the order is shuffled, so that a rig that drifts favours no arm.
+    Within a scene the order is shuffled, so that a rig that drifts favours no arm. A confirmation
+    needs other scenes, which a later `first_scene` gives.
     """
     question, seeds = load_question(question), training_seeds(seeds, least=1)
     file = Path(sheet).expanduser()
@@ -93,7 +96,7 @@ def prepare_trials(
         frozen = freeze_arms(held, question, recipe, seeds, workers=workers)
     rows = [
         {"scene": scene, "arm": arm, "seed": seed, "release": release.name}
-        for scene in range(1, scenes + 1)
+        for scene in range(first_scene, first_scene + scenes)
         for arm, by_seed in frozen.releases.items()
         for seed, release in by_seed.items()
     ]
@@ -144,7 +147,7 @@ def prove_from_trials(
         name = check_name(confirms or name or asked.slug, "proof")
         _check_stage(results, store, contracts, final=bool(choice))
         trials, notes = _read(results, asked, final_arms(choice) if choice else None)
-        _check_scenes(store, name, trials, final=bool(choice))
+        _check_scenes(store, name, asked, trials, final=bool(choice))
         arms = _arms(_paired(trials, notes), store, contracts)
         file = Path(sheet).expanduser()
         method = {"sheet": file.name, "sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
@@ -166,7 +169,7 @@ def _check_stage(
     groups += [event.payload.get("holdout") or {} for event in store.events(Kind.CONTRACT)]
     groups += [contract.holdout for contract in contracts]
     held = [
-        (column, {value.strip().casefold() for value in values})
+        (column, set(map(name_key, values)))
         for group in groups
         for key, values in group.items()
         if (column := results.columns.get(key) or results.sheet.find(key))
@@ -174,20 +177,22 @@ def _check_stage(
     for row in results.sheet.rows:
         split = word_key(results.word(row, "split"))
         place = f"{results.sheet.where}, line {row.line}"
-        if final and split and split not in _FINAL:
+        tests = _FINAL.search(split)
+        if final and split and not tests:
             raise SourceError(f"{place}: the split is not test.", "Confirm on test scenes alone.")
-        if not final and (split in _FINAL or any(row[c].casefold() in kept for c, kept in held)):
+        if not final and (tests or any(name_key(row[column]) in kept for column, kept in held)):
             raise SourceError(
                 f"{place} is in the final test or a holdout, which is never used for choosing.",
                 "Move such trials to another sheet, and give that later with --confirms.",
             )
 
 
-def _check_scenes(store: Store, name: str, trials: Sequence[_Trial], *, final: bool) -> None:
-    """Refuse a scene that the proof's other stage has had."""
-    earlier = (Proof.of(event) for event in store.events(RAN, name))
-    others = [proof for proof in earlier if (proof.stage == "choice") == final]
-    used = {scene for p in others for arm in p.arms for run in arm.runs for scene in run.scenes}
+def _check_scenes(
+    store: Store, name: str, question: Question, trials: Sequence[_Trial], *, final: bool
+) -> None:
+    """Refuse a scene that the other stage has had, of this proof or of its question."""
+    earlier = (p for p in list_proofs(store) if p.name == name or str(p.question) == str(question))
+    used = {scene for p in earlier if (p.stage == "choice") == final for scene in p.scenes}
     if shared := sorted(used & {trial.scene for trial in trials}):
         raise UsageError(
             f"The scene {quoted(shared[0])} would serve both to choose and to confirm '{name}'.",
@@ -221,8 +226,14 @@ def _read(
             f"{results.sheet.where} has no finished trial of the arm '{arm}'.",
             "Fill in the outcomes of both with and without.",
         )
-    why = "for no outcome, an abort or a rig defect"
-    return trials, [f"Rows left out {why}: {len(void):,}, from line {void[0]}."] if void else []
+    notes = [f"Rows left out {VOID}: {len(void):,}, from line {void[0]}."] if void else []
+    return _with_releases(trials), notes
+
+
+def _with_releases(trials: Sequence[_Trial]) -> list[_Trial]:
+    """People write a policy's release once. Its other rows are no second policy."""
+    named = {(trial.arm, trial.seed): trial.release for trial in trials if trial.release}
+    return [t._replace(release=t.release or named.get((t.arm, t.seed), "")) for t in trials]
 
 
 def _arm(results: Results, row: Row, names: Mapping[str, str]) -> str | None:
@@ -232,7 +243,8 @@ def _arm(results: Results, row: Row, names: Mapping[str, str]) -> str | None:
         return names[_spelt(meant)]
     if meant:
         arms = ", ".join(dict.fromkeys(names.values()))
-        remedy = f"Map it with --word '{said}=with', or pass it over with --word '{said}='."
+        mapped, passed = shlex.quote(f"{said}=with"), shlex.quote(f"{said}=")
+        remedy = f"Map it, as with --word {mapped}, or pass it over with --word {passed}."
         raise results.fault(row, "arm", f"{quoted(said)} is none of {arms}.", remedy)
     if not said and results.text(row, "outcome"):
         raise results.fault(row, "arm", "It is empty.", "Fill it in on every row.")
@@ -249,15 +261,16 @@ def _paired(trials: list[_Trial], notes: list[str]) -> list[_Trial]:
     """The trials, with scenes that are fit to be compared by. `notes` says what that took."""
     if not trials[0].scene:
         notes.append(_UNPAIRED)
-        return [trial._replace(scene=f"#{number}") for number, trial in enumerate(trials)]
+        return [trial._replace(scene=f"(trial {n})") for n, trial in enumerate(trials, 1)]
+    repeats = list(_by_repeat(trials))
     if (count := len({trial.scene for trial in trials})) < _SAMPLE_OF_SCENES:
         notes.append(f"With so few scenes ({count}), the intervals hold for those scenes alone.")
-        trials = list(_by_repeat(trials))
+        trials = repeats
     met: dict[str, set[str]] = defaultdict(set)
-    for trial in trials:
-        met[trial.scene].add(trial.arm)
+    for repeat in repeats:
+        met[repeat.scene].add(repeat.arm)
     arms = {trial.arm for trial in trials}
-    shared = [trial for trial in trials if met[trial.scene] == arms]
+    shared = [t for t, repeat in zip(trials, repeats, strict=True) if met[repeat.scene] == arms]
     if 2 * len(shared) < len(trials):
         notes.append(_UNPAIRED)
         return trials
@@ -267,10 +280,11 @@ def _paired(trials: list[_Trial], notes: list[str]) -> list[_Trial]:
 
 
 def _by_repeat(trials: Iterable[_Trial]) -> Iterator[_Trial]:
+    """The trials, with each policy's first, second and later one in a scene told apart."""
     repeats: Counter[tuple[str, ...]] = Counter()
     for trial in trials:
-        repeats[trial[:3]] += 1
-        yield trial._replace(scene=f"{trial.scene}#{repeats[trial[:3]]}")
+        repeats[place := (trial.arm, trial.seed, trial.release, trial.scene)] += 1
+        yield trial._replace(scene=f"{trial.scene} (trial {repeats[place]})")
 
 
 def _arms(trials: Iterable[_Trial], store: Store, contracts: list[Contract]) -> list[Arm]:

@@ -6,8 +6,8 @@ import { badge, interval, moment, outOf, percent } from "../format.js";
 import { episodes } from "../location.js";
 
 const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(Math.round(100 * share))}`;
-const verdict = (passed) =>
-  passed != null && badge(passed ? "pass" : "fail", passed ? "passed" : "failed");
+const verdict = (passed, yes = "passed", no = "failed") =>
+  passed != null && badge(passed ? "pass" : "fail", passed ? yes : no);
 const rate = (found) =>
   h(
     "td.figure",
@@ -33,7 +33,20 @@ export async function resultsCard() {
   return h("section.card.whole", h("h2", title), h("ul.rows", results.map(result)));
 }
 
-function result({ kind, name, time, position, passed, summary, about, rows }, at) {
+// A proof's keep and drop are both good answers. Only its confirmation can go badly.
+function heading({ kind, name, time, passed, answer, stage }) {
+  const confirms = stage === "confirmation";
+  return h(
+    ".line",
+    h("strong", name),
+    answer ? badge(answer) : verdict(passed),
+    confirms && verdict(passed, "upheld", "not upheld"),
+    h("span.soft", `${confirms ? stage : kind} · ${moment(time)}`),
+  );
+}
+
+function result(found, at) {
+  const { position, summary, about, rows } = found;
   const line = (row, number) =>
     h(
       "tr",
@@ -60,7 +73,7 @@ function result({ kind, name, time, position, passed, summary, about, rows }, at
   ];
   return h(
     "li",
-    h(".line", h("strong", name), verdict(passed), h("span.soft", `${kind} · ${moment(time)}`)),
+    heading(found),
     h("p", summary),
     about && h("p.soft", about),
     rows.length > 0 &&
