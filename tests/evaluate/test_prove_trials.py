@@ -189,6 +189,7 @@ def test_a_few_conditions_that_made_the_choice_cannot_confirm_it():
     [
         ("arm,seed,scene,outcome", "with,0,3,sucess", "line 122, column 'outcome'"),
         ("arm,seed,scene,outcome", "with,,3,success", "column 'seed': It is empty"),
+        ("arm,seed,scene,outcome", "with,O,3,success", "has the seed 'O'"),
         ("arm,seed,scene,outcome", ",0,3,success", "line 122, column 'arm'"),
         ("group,seed,scene,outcome", "with,0,3,success", "--column arm=NAME"),
     ],

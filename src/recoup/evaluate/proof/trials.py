@@ -209,9 +209,11 @@ def _read(
         if len(own := [n for n in wanted or names.values() if n.split()[0] == kind]) == 1:
             names[kind] = own[0]
     trials, void = [], []
+    policies: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in results.sheet.rows:
         if not (arm := _arm(results, row, names)) or (wanted and arm not in wanted):
             continue
+        policies[arm][results.key(row, "seed")].append(row)
         if (seen := results.seen(row)) is None:
             void.append(row.line)
             continue
@@ -220,6 +222,8 @@ def _read(
                 raise results.fault(row, field, "It is empty.", "Fill it in on every row.")
         seed, scene = results.key(row, "seed"), results.key(row, "scene")
         trials.append(_Trial(arm, seed, scene, results.text(row, "release"), seen))
+    for by_seed in policies.values():
+        _check_seeds(results, by_seed)
     present = {trial.arm.split()[0] for trial in trials}
     for arm in sorted({WITH, WITHOUT} - present):
         raise SourceError(
@@ -228,6 +232,15 @@ def _read(
         )
     notes = [f"Rows left out {VOID}: {len(void):,}, from line {void[0]}."] if void else []
     return _with_releases(trials), notes
+
+
+def _check_seeds(results: Results, by_seed: Mapping[str, Sequence[Row]]) -> None:
+    """A slip, or a seed for each trial, would pass for more policies than an arm has."""
+    alone = [rows[0] for seed, rows in by_seed.items() if seed and len(rows) == 1]
+    if alone and sum(map(len, by_seed.values())) >= _SAMPLE_OF_SCENES:
+        cause = f"No other trial of this arm has the seed {quoted(results.text(alone[0], 'seed'))}."
+        remedy = "It is the seed that trained the policy. If it set the scene, call it scene."
+        raise results.fault(alone[0], "seed", cause, remedy)
 
 
 def _with_releases(trials: Sequence[_Trial]) -> list[_Trial]:
