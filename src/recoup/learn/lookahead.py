@@ -12,7 +12,8 @@ from torch import Tensor
 
 from recoup.learn.course import Numbers, Place
 from recoup.learn.experience import Trajectory
-from recoup.learn.value import MOTION_SCALE, ValueModel
+from recoup.learn.steps import MOTION_SCALE
+from recoup.learn.value import ValueModel
 
 _CONSTANT = 2e-6  # An action with no more spread than this never varied, so it cannot be judged.
 

@@ -1,6 +1,6 @@
 """What value models and critics both take from experience: steps that know how they ended."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated
@@ -8,12 +8,15 @@ from typing import Annotated
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BeforeValidator
-from torch import Tensor
+from pydantic import BeforeValidator, Field
+from torch import Tensor, nn
+from torch.nn.functional import smooth_l1_loss
 
 from recoup.learn.experience import Columns, Experience, Trajectory
+from recoup.learn.fitting import fit
 from recoup.model.errors import ModelError, suggest
 from recoup.model.label import is_assisted
+from recoup.model.settings import Settings
 from recoup.model.vocabulary import Outcome
 
 
@@ -25,8 +28,32 @@ def _one_or_more(given: object) -> object:
 Patterns = Annotated[tuple[str, ...] | None, BeforeValidator(_one_or_more)]
 """Patterns of state columns, such as `goal_*,hand_x`. An empty one stands for no column."""
 
+MOTION_SCALE = 0.3
+LINEAR_SPREADS = 3.0
+"""Features are drawn in beyond so many standard deviations, where a failure has strayed far."""
+
+_LOOK_AHEAD = 1.5  # Chunks. An arm lags its commands, so one chunk shows only part of their effect.
 _RELATIVE = "to_object_x"
 _ABSOLUTE = ("hand_[xy]", "object_[xy]", "object_q?", "goal_?")
+
+
+class JudgeSettings(Settings):
+    """What the settings of value models and critics have in common.
+
+    `chunk` is the number of actions executed per decision, and `discount` applies per chunk.
+    `ignore` holds patterns such as `goal_*` for state columns not to judge by: a model would tell
+    episodes apart by them, and learn their outcomes by heart.
+    """
+
+    chunk: int = Field(default=4, ge=1, le=1000)
+    ignore: Patterns = None
+    discount: float = Field(default=0.97, gt=0, le=1)
+    members: int = Field(default=4, ge=2, le=64)
+    width: int = Field(default=64, ge=1, le=4096)
+    updates: int = Field(default=1200, ge=1)
+    batch: int = Field(default=128, ge=2, le=65536)
+    learning_rate: float = Field(default=6e-3, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
 
 @dataclass(frozen=True)
@@ -73,6 +100,23 @@ def steps_of(experience: Experience, chunk: int, device: torch.device) -> Steps:
     ]
     joined = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Steps(*(torch.from_numpy(column).to(device) for column in joined))
+
+
+def fit_motion(
+    network: nn.Module,
+    reached: Callable[[Tensor], Tensor],
+    features: Tensor,
+    left: Tensor,
+    settings: JudgeSettings,
+) -> None:
+    """Teach `network` where chunks lead. `reached` is its prediction for rows of `features`."""
+    ahead = (left - 1).clamp(max=round(_LOOK_AHEAD * settings.chunk))
+
+    def loss() -> Tensor:
+        rows = torch.randint(len(features), (2 * settings.batch,), device=features.device)
+        return smooth_l1_loss(reached(rows), features[rows + ahead[rows]], beta=0.05)
+
+    fit(network, loss, updates=1 + settings.updates * 2 // 3, learning_rate=1e-2)
 
 
 def usually_ignored(columns: Columns) -> tuple[str, ...]:

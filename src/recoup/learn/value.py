@@ -25,33 +25,19 @@ from recoup.learn.experience import Array, Columns
 from recoup.learn.files import Card, Model
 from recoup.learn.fitting import Scaler
 from recoup.learn.policy import state_tensor
-from recoup.learn.steps import Patterns, columns_read
+from recoup.learn.steps import LINEAR_SPREADS, MOTION_SCALE, JudgeSettings, columns_read
 from recoup.model.errors import ModelError
 from recoup.model.settings import Settings
 from recoup.model.stream import Floats
 
-MOTION_SCALE = 0.3
-_LINEAR_SPREADS = 3.0
 
+class ValueSettings(JudgeSettings):
+    """`phases` is the length of each task's course, or 0 for none.
 
-class ValueSettings(Settings):
-    """`chunk` is the number of actions executed per decision, and `discount` applies per chunk.
-
-    `ignore` holds patterns such as `goal_*` for state columns that V may not read: it would tell
-    episodes apart by them, and learn their outcomes by heart. `phases` is the length of each
-    task's course, or 0 for none. The defaults of both depend on the columns.
+    Its default, and that of `ignore`, depend on the columns.
     """
 
-    chunk: int = Field(default=4, ge=1, le=1000)
-    ignore: Patterns = None
     phases: int | None = Field(default=None, ge=0, le=200)
-    discount: float = Field(default=0.97, gt=0, le=1)
-    members: int = Field(default=4, ge=2, le=64)
-    width: int = Field(default=64, ge=1, le=4096)
-    updates: int = Field(default=1200, ge=1)
-    batch: int = Field(default=128, ge=1, le=65536)
-    learning_rate: float = Field(default=6e-3, gt=0)
-    seed: int = Field(default=0, ge=0, lt=2**63)
 
 
 class Tried(Settings):
@@ -154,8 +140,8 @@ class ValueModel(Model):
         """Standardised states, drawn in where a failure has strayed far."""
         centre, spread = self.states.centre.cpu().numpy(), self.states.spread.cpu().numpy()
         states = state_tensor(observations, self.card.columns, self.read).cpu().numpy()
-        scaled = (states[:, self.kept] - centre) / (_LINEAR_SPREADS * spread)
-        return np.asarray(_LINEAR_SPREADS * np.arcsinh(scaled))
+        scaled = (states[:, self.kept] - centre) / (LINEAR_SPREADS * spread)
+        return np.asarray(LINEAR_SPREADS * np.arcsinh(scaled))
 
     def inputs(self, features: Array, task: str | None) -> Array:
         """What V reads."""

@@ -9,14 +9,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from recoup.curate.release.ledger import StoreLike
 from recoup.learn.demonstrations import course_of, demonstrations
 from recoup.learn.experience import Data, Experience, load_experience
 from recoup.learn.fitting import Progress, device_named, fit, seeded
 from recoup.learn.lookahead import Scorer
-from recoup.learn.steps import Steps, allowed_actions, ended, steps_of, usually_ignored
+from recoup.learn.steps import Steps, allowed_actions, ended, fit_motion, steps_of, usually_ignored
 from recoup.learn.value import ValueCard, ValueModel, ValueSettings
 from recoup.model.errors import ModelError
 
@@ -28,7 +28,6 @@ _TARGET_UPDATES = 6
 _JITTER, _COURSE_JITTER = 0.1, 0.2
 _WEIGHT_DECAY = 0.3
 _UNNAMED_SHARE = 0.5
-_LOOK_AHEAD = 1.5  # Chunks. An arm lags its commands, so one chunk shows only part of their effect.
 _PHASES = 24
 
 
@@ -104,16 +103,13 @@ def _require_both(successes: int, negatives: int, left_out: int) -> None:
 
 
 def _fit_motion(model: ValueModel, steps: Steps, features: Tensor, inputs: Tensor) -> None:
-    settings, moves = model.card.settings, model.actions(steps.moves)
-    ahead = (steps.left - 1).clamp(max=round(_LOOK_AHEAD * settings.chunk))
+    moves = model.actions(steps.moves)
 
-    def loss() -> Tensor:
-        rows = torch.randint(len(features), (2 * settings.batch,), device=features.device)
+    def reached(rows: Tensor) -> Tensor:
         drift, gain = model.outlook(features[rows], inputs[rows])
-        reached = drift + (moves[rows, :, None] * gain).sum(1)
-        return smooth_l1_loss(reached, features[rows + ahead[rows]], beta=0.05)
+        return drift + (moves[rows, :, None] * gain).sum(1)
 
-    fit(model.motion, loss, updates=1 + settings.updates * 2 // 3, learning_rate=1e-2)
+    fit_motion(model.motion, reached, features, steps.left, model.card.settings)
 
 
 def _fit_values(model: ValueModel, steps: Steps, inputs: Tensor, progress: Progress | None) -> None:

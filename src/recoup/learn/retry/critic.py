@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
-from torch.nn.functional import smooth_l1_loss, softplus
+from torch.nn.functional import softplus
 
 from recoup.curate.release.ledger import StoreLike
 from recoup.learn.experience import Columns, Data, load_experience
@@ -24,22 +24,21 @@ from recoup.learn.files import Card, Model
 from recoup.learn.fitting import Progress, Scaler, device_named, fit, seeded
 from recoup.learn.policy import state_tensor
 from recoup.learn.steps import (
-    Patterns,
+    LINEAR_SPREADS,
+    MOTION_SCALE,
+    JudgeSettings,
     Steps,
     allowed_actions,
     columns_read,
     ended,
+    fit_motion,
     steps_of,
     usually_ignored,
 )
 from recoup.learn.value import Ensemble
 from recoup.model.errors import ModelError
-from recoup.model.settings import Settings
 from recoup.model.stream import Floats
 
-_LINEAR_SPREADS = 3.0
-_MOTION_SCALE = 0.3
-_LOOK_AHEAD = 1.5  # Chunks. An arm lags its commands, so one chunk shows only part of their effect.
 _WARM_UP = 0.25  # The share of the updates in which Q learns what followed, and not from V.
 _FOLLOW = 0.1
 _JITTER = 0.1
@@ -48,23 +47,12 @@ _WEIGHT_DECAY = 0.3
 _FAMILIAR = 512
 
 
-class CriticSettings(Settings):
-    """`chunk` is the number of actions executed per decision, and `discount` applies per chunk.
+class CriticSettings(JudgeSettings):
+    """V learns this `expectile` of Q, and `ranking` weighs the ranking loss."""
 
-    `ranking` weighs the ranking loss. `ignore` holds patterns of state columns not to judge by.
-    """
-
-    chunk: int = Field(default=4, ge=1, le=1000)
-    ignore: Patterns = None
     expectile: float = Field(default=0.7, ge=0.5, lt=1)
-    discount: float = Field(default=0.97, gt=0, le=1)
     ranking: float = Field(default=0.15, ge=0)
-    members: int = Field(default=4, ge=2, le=64)
-    width: int = Field(default=64, ge=1, le=4096)
     updates: int = Field(default=1000, ge=1)
-    batch: int = Field(default=128, ge=2, le=65536)
-    learning_rate: float = Field(default=6e-3, gt=0)
-    seed: int = Field(default=0, ge=0, lt=2**63)
 
 
 class CriticCard(Card):
@@ -124,16 +112,16 @@ class ChunkCritic(Model):
     def _logits(self, observations: ArrayLike, chunks: ArrayLike) -> Tensor:
         seen = self._features(state_tensor(observations, self.card.columns, self.read))
         executed = torch.tensor(np.asarray(chunks)[:, :, : self.card.settings.chunk].mean(2))
-        reached = self._reached(seen, self.actions(executed.to(seen)))
+        reached = self._reached(seen, self.actions(executed.to(seen)).clamp(-1, 1))
         logits: Tensor = self.q(reached.flatten(0, 1).expand(self.card.settings.members, -1, -1))
         return logits.view(-1, *reached.shape[:2])
 
     def _features(self, states: Tensor) -> Tensor:
-        return self.read * _LINEAR_SPREADS * torch.asinh(self.states(states) / _LINEAR_SPREADS)
+        return self.read * LINEAR_SPREADS * torch.asinh(self.states(states) / LINEAR_SPREADS)
 
     def _reached(self, seen: Tensor, moves: Tensor) -> Tensor:
         """Where (batch, options, action) mean actions lead from (batch, state) features."""
-        motion = _MOTION_SCALE * self.read * self.motion(seen).view(len(seen), -1, seen.shape[1])
+        motion = MOTION_SCALE * self.read * self.motion(seen).view(len(seen), -1, seen.shape[1])
         return torch.baddbmm(seen[:, None] + motion[:, :1], moves, motion[:, 1:])
 
 
@@ -197,16 +185,12 @@ def _heads(members: int, inputs: int, width: int) -> nn.Sequential:
 
 
 def _fit_motion(critic: ChunkCritic, steps: Steps) -> None:
-    settings = critic.card.settings
     seen, moves = critic._features(steps.states), critic.actions(steps.moves)[:, None]
-    ahead = (steps.left - 1).clamp(max=round(_LOOK_AHEAD * settings.chunk))
 
-    def loss() -> Tensor:
-        rows = torch.randint(len(seen), (2 * settings.batch,), device=seen.device)
-        reached = critic._reached(seen[rows], moves[rows])[:, 0]
-        return smooth_l1_loss(reached, seen[rows + ahead[rows]], beta=0.05)
+    def reached(rows: Tensor) -> Tensor:
+        return critic._reached(seen[rows], moves[rows])[:, 0]
 
-    fit(critic.motion, loss, updates=1 + settings.updates * 2 // 3, learning_rate=1e-2)
+    fit_motion(critic.motion, reached, seen, steps.left, critic.card.settings)
 
 
 def _fit_values(critic: ChunkCritic, steps: Steps, progress: Progress | None) -> None:
