@@ -107,7 +107,7 @@ def _fit_motion(model: ValueModel, steps: Steps, features: Tensor, inputs: Tenso
 
     def reached(rows: Tensor) -> Tensor:
         drift, gain = model.outlook(features[rows], inputs[rows])
-        return drift + (moves[rows, :, None] * gain).sum(1)
+        return drift + torch.sum(moves[rows, :, None] * gain, 1)
 
     fit_motion(model.motion, reached, features, steps.left, model.card.settings)
 
