@@ -20,6 +20,7 @@ from recoup.runtime.executor import LocalExecutor
 from recoup.workflows.improvement.run import improve
 from recoup.workflows.improvement.settings import ImproveSettings
 
+TASKS = "pick-place,peg-insert-side,assembly,coffee-pull"
 FINE_TUNING = {
     "scenes": 75,
     "explore": None,
@@ -114,6 +115,6 @@ def describe(measured):
 
 
 if __name__ == "__main__":
-    parser = shared.parser_for(__doc__, shared.RETRY_TASKS)
+    parser = shared.parser_for(__doc__, TASKS)
     parser.add_argument("--resets", type=int, default=150)
     shared.run(parser, parser.parse_args(), measure, describe)

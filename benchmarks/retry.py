@@ -25,6 +25,9 @@ from recoup.runtime.files import replacing
 from recoup.sim.sawyer import LONGEST_WITHDRAWAL
 from recoup.sim.tasks import open_task, scenes
 
+TASKS = "pick-place,peg-insert-side,assembly,coffee-pull,shelf-place,basketball,bin-picking"
+"""The guidance benchmark's four, and three in which the scripted expert could finish at least half
+of the base policy's failures after a withdrawal."""
 ATTEMPTS = 5
 ARMS = {
     "longer_horizon": {"attempts": 1},
@@ -106,7 +109,7 @@ def describe(measured):
 
 
 if __name__ == "__main__":
-    parser = shared.parser_for(__doc__, shared.RETRY_TASKS)
+    parser = shared.parser_for(__doc__, TASKS)
     parser.add_argument("--arms", type=shared.words, default=list(ARMS), help=", ".join(ARMS))
     options = parser.parse_args()
     options.arms = [arm for arm in options.arms if arm != "base"]

@@ -10,10 +10,6 @@ import torch
 
 from recoup.model.errors import RecoupError
 
-RETRY_TASKS = "pick-place,peg-insert-side,assembly,coffee-pull,shelf-place,basketball,bin-picking"
-"""The guidance benchmark's four, and three in which the scripted expert could finish at least half
-of the base policy's failures after a withdrawal."""
-
 
 def words(text):
     return text.split(",")

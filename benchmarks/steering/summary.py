@@ -70,7 +70,7 @@ def _interval(differences):
     if len(differences) < 2:
         return None
     half = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    return [round(100 * (differences.mean() + sign * half), 1) for sign in (-1, 1)]
+    return [round(100 * float(differences.mean() + sign * half), 1) for sign in (-1, 1)]
 
 
 def _span(interval):

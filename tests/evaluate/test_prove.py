@@ -253,7 +253,9 @@ def test_an_evaluate_command_that_goes_wrong_says_how_and_may_not_change(tmp_pat
             evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
 
 
-def test_a_hanging_command_ends_when_the_proof_is_terminated(tmp_path):
+def test_a_hanging_command_ends_when_the_proof_is_terminated(tmp_path, request):
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray leaves a handler of its own.
+    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, earlier))
     script = "echo $$ > $0; sleep 0.3; kill $PPID; exec sleep 60"
     evaluator = CommandEvaluator(["sh", "-c", script, "{results}", "{model}", "{scenes}"])
     with pytest.raises(SystemExit, match="143"):
