@@ -18,7 +18,7 @@ from steering import controls
 from steering.options import logged, parser_for, words
 from steering.options import run as report
 from steering.pipeline import Run
-from steering.summary import summarise, table
+from steering.summary import compare, summarise, table
 from steering.transfer import Transfer
 
 from recoup.runtime.executor import LocalExecutor
@@ -34,6 +34,10 @@ ARMS = {
     "artifacts_mixed_in": controls.artifacts_mixed_in,
 }
 GROUPS = (*ARMS, "flow", "held_out")
+CONTROLS = {
+    "guided": ("pull_only", "gradient_only", "failures_withheld", "artifacts_mixed_in"),
+    "unseen": ("unseen_pull_only", "unseen_failures_withheld"),
+}
 
 
 def base(run):
@@ -94,7 +98,14 @@ def measure(options, work):
         if "held_out" in options.arms:
             results += logged(held_out(runs, options.held_out))
     costs = [decision_cost(runs[0], batch) for batch in (1, 50)]
-    return {"results": results, "summary": summarise(results), "decision_cost": costs}
+    ran = {result["arm"] for result in results}
+    leads = [
+        {"arm": f"{arm} over {control}", "task": "all", **compare(results, arm, control)}
+        for arm, own in CONTROLS.items()
+        for control in own
+        if {arm, control} <= ran
+    ]
+    return {"results": results, "summary": summarise(results) + leads, "decision_cost": costs}
 
 
 def describe(measured):
