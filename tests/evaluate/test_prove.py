@@ -253,14 +253,16 @@ def test_an_evaluate_command_that_goes_wrong_says_how_and_may_not_change(tmp_pat
             evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
 
 
-def test_a_hanging_command_ends_when_the_proof_is_terminated(tmp_path, request):
-    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray leaves a handler of its own.
-    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, earlier))
-    script = "echo $$ > $0; sleep 0.3; kill $PPID; exec sleep 60"
-    evaluator = CommandEvaluator(["sh", "-c", script, "{results}", "{model}", "{scenes}"])
-    with pytest.raises(SystemExit, match="143"):
-        evaluator.evaluate(tmp_path, 0, [1, 2], tmp_path)
-    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+def test_a_hanging_command_ends_when_the_proof_is_terminated(tmp_path):
+    script = "echo $$ > $0; sleep 1; kill $PPID; exec sleep 60"
+    program = (
+        "import pathlib, sys\n"
+        "from recoup.evaluate.proof.commands import CommandEvaluator\n"
+        "CommandEvaluator(sys.argv[1:]).evaluate(pathlib.Path.cwd(), 0, [1], pathlib.Path.cwd())"
+    )
+    command = ["sh", "-c", script, "{results}", "{model}", "{scenes}"]
+    ran = subprocess.run([sys.executable, "-c", program, *command], cwd=tmp_path, check=False)
+    assert ran.returncode == 128 + signal.SIGTERM
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "results.csv").read_text()), 0)
 
