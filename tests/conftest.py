@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 from support import servers
 
+# Each core has a process of tests. Torch's threads would spin while they wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
