@@ -29,6 +29,15 @@ def shown(page):
     return [read_number(np.array(p, dtype=int).reshape(64, 64, 4)[..., :3]) for p in pixels]
 
 
+def assert_shown(page, *expected):
+    """A video's picture can change a moment after the browser says that it has sought."""
+    for _ in range(100):
+        if shown(page) == list(expected):
+            return
+        page.wait_for_timeout(50)
+    assert shown(page) == list(expected)
+
+
 def at_frame(page, *frames):
     expect(page.locator(".frame")).to_have_text([f"frame {frame}" for frame in frames])
 
@@ -62,7 +71,7 @@ def test_picture_and_cursor_agree(serving, page, tmp_path, codec):
 
     def agree(frame):
         at_frame(page, frame, frame)
-        assert shown(page) == [(1, frame)] * 2
+        assert_shown(page, (1, frame), (1, frame))
         expect(page.locator(".clock strong")).to_have_text(f"{frame / 30:.2f}")
         ruler, cursor = (page.locator(name).bounding_box() for name in (".ruler", ".cursor"))
         assert (cursor["x"] - ruler["x"]) / ruler["width"] == pytest.approx(frame / 60, abs=0.003)
@@ -96,7 +105,7 @@ def test_reordered_frames_are_exact_and_damage_is_shown_and_overruled(serving, p
     for key, frame in [("ArrowRight", 1), *(("Shift+ArrowRight", n) for n in (11, 21, 31))]:
         press(page, key)
         at_frame(page, frame)
-        assert shown(page) == [(0, frame)]
+        assert_shown(page, (0, frame))
     press(page, "End")
     expect(page.locator(".camera .note")).to_have_text("No picture at this time")
     page.locator(".findings li", has_text="video.count").get_by_text("overrule").click()
@@ -120,7 +129,7 @@ def test_a_retry_is_compared_on_its_own_uneven_clock(serving, page, tmp_path):
     at_frame(page, 30, 9)
     press(page, *["Shift+ArrowRight"] * 2)
     at_frame(page, 50, 20)
-    assert shown(page) == [(0, 50), (1, 20)]
+    assert_shown(page, (0, 50), (1, 20))
     press(page, "End")
     expect(page.locator(".camera .note").first).to_have_text("No picture at this time")
 
