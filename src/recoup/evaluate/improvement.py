@@ -6,9 +6,9 @@ from typing import Any, Self
 from pydantic import Field
 
 from recoup.evaluate.regression.result import SuiteResult
+from recoup.evaluate.regression.verdict import rate_of
 from recoup.model.errors import UsageError, suggest
 from recoup.model.settings import Settings
-from recoup.model.statistics import Rate
 from recoup.store.catalogue import Catalogue
 
 STARTED, ROUND = "improvement.started", "improvement.round"
@@ -118,7 +118,7 @@ class Improvement:
         """Plain data."""
         rounds = [
             each.model_dump(mode="json", exclude={"before", "after"})
-            | {"before": rate(each.before).as_json(), "after": rate(each.after).as_json()}
+            | {"before": rate_of(each.before).as_json(), "after": rate_of(each.after).as_json()}
             for each in self.rounds
         ]
         return {
@@ -129,11 +129,6 @@ class Improvement:
             "policy": self.policies[max(self.policies)].fingerprint,
             "rounds": rounds,
         }
-
-
-def rate(outcomes: tuple[bool, ...]) -> Rate:
-    """How many succeeded."""
-    return Rate(sum(outcomes), len(outcomes))
 
 
 def find_improvement(catalogue: Catalogue, name: str) -> Improvement:
