@@ -16,9 +16,10 @@ from support.robots import CAMERA, CONTRACT, LIMITS, RATE, Person, Puck, Towards
 import recoup
 from recoup.collect.live.desk import TerminalDesk
 from recoup.collect.spool import BackgroundChecker
-from recoup.core.control import ActionLimits, RunningAttempt, ask_for_help, run_attempts, withdraw
+from recoup.core.control import ActionLimits, RunningAttempt, run_attempts, withdraw
+from recoup.learn.retry.lookout import SceneCritic
 from recoup.sim.rollout import Rollout
-from recoup.workflows.live import recording
+from recoup.workflows.improvement.history import Spent
 
 AGAIN = recoup.RetrySettings(attempts=2, adaptation=None, perturbation=None)
 
@@ -32,6 +33,14 @@ def store(tmp_path, monkeypatch):
 
 def endings(store):
     return [(each.outcome, each.metadata.get("ended_by")) for each in store.records()]
+
+
+def value_model(task):
+    walks = np.random.default_rng(0).uniform(-1, 1, (10, 13, 2))
+    said = ("success", "failure") * 5
+    labels = [recoup.Label(author="test", source="import", outcome=each) for each in said]
+    earlier = [Rollout(task, n, w, w[1:], labels[n]).episode() for n, w in enumerate(walks)]
+    return recoup.train_value(earlier, recoup.ValueSettings(chunk=4, width=8, updates=1))
 
 
 def test_a_retry_goes_back_along_its_path_within_the_limits_and_all_is_kept(store):
@@ -71,11 +80,7 @@ def test_after_a_value_models_alarm_it_goes_part_of_the_way_back_and_keeps_its_g
 
     script = ("Attempt 2", 3, "s"), ("Outcome: incomplete", 0, "r")
     task, robot, person = puck_task(*script, robot=Gripping(), steps=16)
-    walks = np.random.default_rng(0).uniform(-1, 1, (10, 13, 2))
-    said = ("success", "failure") * 5
-    labels = [recoup.Label(author="test", source="import", outcome=each) for each in said]
-    earlier = [Rollout(task, n, w, w[1:], labels[n]).episode() for n, w in enumerate(walks)]
-    critic = recoup.train_value(earlier, recoup.ValueSettings(chunk=4, width=8, updates=1))
+    critic = value_model(task)
     monkeypatch.setattr(recoup.ValueModel, "values", values)
     settings = recoup.RetrySettings(attempts=2, alarm=0.5, backing={"lead": 2})
     done = recoup.record_retries(task, Towards(), settings, critic=critic, episodes=2, store=store)
@@ -201,23 +206,37 @@ def test_a_takeover_is_limited_and_recorded_and_no_success_of_the_policy(store):
     assert np.abs(np.diff(robot.sent, axis=0)).max() < 0.1 + 1e-9
 
 
-def test_a_scene_that_cannot_be_saved_is_reset_or_taken_over(store):
-    script = ("It fell.", 0, "t"), ("taken over", 5, "s")
+def test_a_scene_that_is_given_up_is_taken_over_reset_or_stopped(store, monkeypatch):
+    hopeless = "unlikely to work"
+    script = (hopeless, 0, "t"), ("taken over", 5, "s"), (hopeless, 0, ""), (hopeless, 0, "x")
     task, _, person = puck_task(*script, teleop=Leader(), steps=3)
-    limits, steps = ActionLimits.of(task), []
-    with recording(task, store, "helped", None, {}):
-        for scene in range(2):
-            world = task.staging("Put the puck on the mark.").start(scene)
-            run_attempts(Towards(), [RunningAttempt(world, None, limits, 3, task=task)])
-            steps.append(ask_for_help(task, world, limits, "It fell."))
-            assert world.ended and not world.succeeded
-    first, helped, _ = store.records()
-    assert steps == [5, 0] and (helped.retry_of, helped.outcome) == (
-        first.id,
-        "success_with_correction",
-    )
-    assert helped.assessment.interventions[0].trigger == "It fell."
+    monkeypatch.setattr(SceneCritic, "now", lambda *_: 0.0)
+    task, critic = task.staging("Put the puck on the mark."), value_model(task)
+    done = recoup.record_retries(task, Towards(), AGAIN, critic=critic, episodes=2, store=store)
+    first, helped, reset = store.records()
+    assert done.ids == [[first.id, helped.id], [reset.id]] and not done.successes.count
+    assert (helped.retry_of, helped.outcome) == (first.id, "success_with_correction")
+    assert hopeless in helped.assessment.interventions[0].trigger
+    assert [each.steps for each in done.scenes] == [3 + 3 + 5, 3 + 3]
+    assert Spent().after(store.records()) == Spent(resets=2, steps=17)
     assert "Scene 1. Put the puck on the mark." in person.shown[0]
+    with pytest.raises(recoup.StoppedError):
+        recoup.record_retries(task, Towards(), AGAIN, critic=critic, store=store)
+    assert store.records()[-1].outcome == "safety_stop"
+    assert Spent().after(store.records()) == Spent(resets=3, steps=23)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "steps", "charged"), [("going back", 2, 6), ("Attempt 2", 1, 9), ("Clear", 0, 12)]
+)
+def test_a_safety_stop_is_recorded_and_all_steps_charged_wherever_it_comes(
+    store, prompt, steps, charged
+):
+    task = puck_task((prompt, steps, "x"), steps=4)[0]
+    with pytest.raises(recoup.StoppedError):
+        recoup.record_retries(task, Towards(), AGAIN, store=store)
+    assert store.records()[-1].outcome == "safety_stop"
+    assert Spent().after(store.records()) == Spent(resets=1, steps=charged)
 
 
 def test_the_contracts_rule_gives_outcomes_and_nobody_is_asked(store):

@@ -7,7 +7,7 @@ from support.robots import CAMERA, Towards, puck_task
 import recoup
 from recoup.core.errors import ContractError, StoppedError
 from recoup.workflows import live
-from recoup.workflows.improvement import method
+from recoup.workflows.improvement import history, method
 
 SETTINGS = recoup.ImproveSettings(
     scenes=4,
@@ -60,3 +60,12 @@ def test_it_is_stopped_goes_on_and_lets_no_judge_promote(tmp_path, monkeypatch):
         trials = store.records(recoup.Filter(dataset="improvement-checks"))
         assert all(each.held_out for each in trials)
         assert CAMERA in store.episode(trials[-1].id).streams
+
+
+def test_an_attempt_that_was_killed_before_its_first_sample_is_charged(tmp_path):
+    with recoup.Store.open(tmp_path / "store", create=True) as store:
+        with store.transaction() as transaction:  # All that such a kill leaves.
+            for marks in ({}, {"check": "fresh"}, {"check": "fresh"}, {"round": 2}):
+                transaction.open_attempt(metadata={"improvement": "run", "round": 1} | marks)
+        kept = [history.attempts_of(store, "run", 1, checks=each) for each in (False, True)]
+    assert [history.Spent().after(each).resets for each in kept] == [1, 2]

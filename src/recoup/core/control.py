@@ -274,17 +274,19 @@ def withdraw(
     return world.steps - began
 
 
-def ask_for_help(task: Task, world: World, limits: ActionLimits, reason: str) -> int:
-    """Give up a scene: whoever attends it resets it, or takes over. Returns the person's steps.
+def ask_for_help(
+    task: Task, world: World, limits: ActionLimits, reason: str
+) -> RunningAttempt | None:
+    """Give up a scene: whoever attends it resets it, or takes over. A simulator is left as it is.
 
-    A takeover is an attempt of its own, which the world keeps. A simulator is left as it is.
+    A takeover is an attempt of its own, which is returned once it has ended.
     """
     if not ((watched := attended(world)) and not world.ended and watched.offer_takeover(reason)):
-        return 0
+        return None
     attempt = RunningAttempt(world, np.random.default_rng(0), limits, 0, task=task)
     with watched.attempting(attempt):
         attempt.give_way(watched)
-    return len(attempt.actions)
+    return attempt
 
 
 def _commanded(world: World, last: Floats | None) -> Floats | None:

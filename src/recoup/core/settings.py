@@ -4,6 +4,7 @@ import tomllib
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from functools import reduce
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -76,6 +77,7 @@ def settings_from(kind: type[M], pairs: Iterable[str] | None, **named: Any) -> M
     A dotted key changes one setting of a part and keeps its others, which stay unset.
     """
     given = {key: value for key, value in named.items() if value is not None}
+    inherited: set[tuple[str, ...]] = set()
     for pair in pairs or ():
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
@@ -83,14 +85,21 @@ def settings_from(kind: type[M], pairs: Iterable[str] | None, **named: Any) -> M
         *parts, last = key.split(".")
         table = given
         usual: object = kind()
-        for part in parts:
+        for depth, part in enumerate(parts, 1):
             usual = getattr(usual, part, None)
             if not isinstance(table.get(part), dict):
                 own = usual.model_dump(exclude_unset=True) if isinstance(usual, BaseModel) else {}
                 table[part] = own
+                inherited |= {(*parts[:depth], name) for name in own}
             table = table[part]
         table[last] = text
-    return parse_settings(kind, given, "The settings", UsageError)
+        inherited -= {(*parts, last)[: depth + 1] for depth in range(len(parts) + 1)}
+    settings = parse_settings(kind, given, "The settings", UsageError)
+    for *path, name in inherited:
+        holder: object = reduce(lambda whole, part: getattr(whole, part, None), path, settings)
+        if isinstance(holder, BaseModel):
+            holder.model_fields_set.discard(name)
+    return settings
 
 
 def _keys_at(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:

@@ -114,9 +114,11 @@ def test_a_real_joints_position_is_shifted_gently_unless_one_asks_for_more():
     run = suited_to(live, settings_from(ImproveSettings, others))
     assert run.retry.lean == run.retry.perturbation.size == run.explore.size == 0.02
     assert (run.retry.attempts, run.explore.hold, run.explore.share) == (3, 4, 1)
-    sizes = ["retry.perturbation.size=0.1", "explore.size=0.3"]
+    sizes = ["retry.perturbation.size=0.1", "explore.size=0.15"]
     run = suited_to(live, settings_from(ImproveSettings, sizes))
-    assert (run.retry.perturbation.size, run.explore.size) == (0.1, 0.3)
+    assert (run.retry.perturbation.size, run.explore.size) == (0.1, 0.15)
+    assert suited_to(live, ImproveSettings(explore={"size": 0.15})).explore.size == 0.15
+    assert settings_from(ImproveSettings, others).explore.size == ImproveSettings().explore.size
 
 
 def test_a_black_box_whose_chunks_are_longer_than_the_value_models_is_refused():

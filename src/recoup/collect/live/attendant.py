@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
+from recoup.collect.attempt import Attempt
 from recoup.collect.console.messages import ConsoleCommand
 from recoup.collect.live.desk import STOPS, Desk, Prompt, command
 from recoup.core.errors import StoppedError, UsageError
@@ -17,13 +18,16 @@ _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGTSTP")
 
 
 class Attendant:
-    """`stop` is the word that ends the run, from when it is heard until it is `raised`."""
+    """`stop` is the word that ends the run, from when it is heard until it is raised.
+
+    A safety stop goes on the `latest` attempt, whether or not that has ended.
+    """
 
     def __init__(self, desks: Sequence[Desk]) -> None:
         self.desks = list(desks)
         self.prompt = Prompt("")
         self.stop: ConsoleCommand | None = None
-        self.raised: ConsoleCommand | None = None
+        self.latest: Attempt | None = None
 
     def show(self, prompt: Prompt) -> None:
         """Tell every desk."""
@@ -61,8 +65,10 @@ class Attendant:
 
     def raise_if_stopped(self) -> None:
         """End the run, if that was asked for."""
-        if self.stop:
-            self.stop, self.raised = None, self.stop
+        if stop := self.stop:
+            self.stop = None
+            if self.latest and stop.verb == "safety_stop":
+                self.latest.safety_stop(**stop.label_fields())
             raise StoppedError("The robot was stopped.", "Run the same again to go on.")
 
     @contextmanager

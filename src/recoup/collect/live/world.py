@@ -50,7 +50,7 @@ class LiveWorld:
 
     def __init__(self, drive: Drive, setting: LiveSetting) -> None:
         self.drive, self._setting, self._person = drive, setting, setting.attendant
-        self.steps = self._number = 0
+        self.steps = self._number = self._withdrawn = 0
         self.succeeded = self.ended = self.failed = self.interrupted = self.taken_over = False
         self.kept: str | None = None
         self._said: Label | None = None
@@ -143,10 +143,12 @@ class LiveWorld:
         """See `Attended.moving`. A halt ends the scene, as the arm is then not where it began."""
         with self._attending():
             self._begin(limits, Prompt("The arm is going back.", moving=True))
+            began = self.steps
             try:
                 yield
             finally:
                 self._rest()
+                self._charge(self._withdrawn + self.steps - began)
             self.ended |= self.interrupted
 
     @contextmanager
@@ -194,17 +196,10 @@ class LiveWorld:
 
     @contextmanager
     def _attending(self) -> Iterator[None]:
-        """Raise any stop at the end. A safety stop goes on the scene's last attempt."""
-        try:
-            with self._person.listening():
-                yield
-                self._person.raise_if_stopped()
-        except StoppedError:
-            stop, keeping = self._person.raised, self._setting.keeping
-            last = keeping.recorder.last if keeping and self.kept else None
-            if last and stop and stop.verb == "safety_stop":
-                last.safety_stop(**stop.label_fields())
-            raise
+        """Raise any stop at the end."""
+        with self._person.listening():
+            yield
+            self._person.raise_if_stopped()
 
     def _begin(self, limits: ActionLimits, prompt: Prompt) -> None:
         """What was said while the robot was at rest halts it, unless it fits with going on."""
@@ -229,10 +224,20 @@ class LiveWorld:
     def _record(self, attempt: RunningAttempt) -> None:
         if keeping := self._setting.keeping:
             metadata = {**self._setting.metadata, "attempt": self._number}
+            if self.kept:
+                metadata["withdrawal_steps"] = self._withdrawn
             kind = DecisionTake if self._setting.spaces.stride else Take
             self._take = kind(keeping, attempt, self.drive.world, metadata, self.kept)
-            self.kept = self._take.attempt.id
+            self._charge(0)
+            self.kept, self._person.latest = self._take.attempt.id, self._take.attempt
             self._take.observed()
+
+    def _charge(self, withdrawn: int) -> None:
+        """A withdrawal is on the last attempt's account until a retry takes it over."""
+        if (keeping := self._setting.keeping) and self.kept and withdrawn != self._withdrawn:
+            after: dict[str, JsonValue] = {"steps_after": withdrawn or None}
+            keeping.recorder.store.set_metadata([self.kept], after, author="recoup")
+        self._withdrawn = withdrawn
 
     def _listen(self) -> None:
         """Whatever is said that has no meaning now halts the robot."""
@@ -289,9 +294,8 @@ class LiveWorld:
             recording.stop()
             recording.annotate(limited_steps=attempt.limited, waited_s=round(late_s, 2))
         if (stop := self._person.stop) and (stop.verb == "safety_stop" or not self._said):
-            if recording:
-                ending = recording.safety_stop if stop.verb == "safety_stop" else recording.abort
-                ending(**stop.label_fields())
+            if recording and stop.verb != "safety_stop":
+                recording.abort(**stop.label_fields())
             self._person.raise_if_stopped()
         if label := self._said or self._known(attempt):
             self._settle(label)

@@ -35,7 +35,7 @@ from recoup.core.senses import inputs_of, require_monitor, require_task
 from recoup.core.settings import Settings
 from recoup.core.stream import Floats
 from recoup.core.vocabulary import LabelSource, Outcome
-from recoup.core.world import Task, is_live
+from recoup.core.world import Task, World, is_live
 from recoup.learn.files import read_header
 from recoup.learn.guidance import Guide, require_fit, steered
 from recoup.learn.policy import ChunkPolicy
@@ -294,7 +294,7 @@ class Retrier:
                 break
             if lookout and lookout.now(attempt) < settings.give_up * lookout.began_with:
                 gave_up = True
-                ask_for_help(self.task, world, self.limits, "Another attempt is unlikely to work.")
+                tries += self._helped(scene, world, withdrawn)
                 break
             if settings.adaptation and last.blame and isinstance(policy, ChunkPolicy):
                 critic = lookout or self.critic
@@ -307,6 +307,15 @@ class Retrier:
                 policy = adapter.policy
             noise, drift = settings.perturbation, self._recentred * (world.observation - first)
         return Retried(scene=scene, tries=tries, steps=world.steps, gave_up=gave_up)
+
+    def _helped(self, scene: int, world: World, withdrawn: int) -> list[RetryAttempt]:
+        """Give the scene up. If a person takes over, theirs is its last attempt."""
+        taken = ask_for_help(self.task, world, self.limits, "Another attempt is unlikely to work.")
+        if taken is None:
+            return []
+        rollout = Rollout.of(self.task, scene, taken, 0.0, scripted=True)
+        ended_by = taken.stopped_by or "person"
+        return [RetryAttempt(rollout=rollout, ended_by=ended_by, withdrawal_steps=withdrawn)]
 
     def _steered(self, policy: AnyPolicy, *, again: bool) -> Any:
         if again and self._value and self.settings.lean:

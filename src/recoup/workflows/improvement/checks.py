@@ -40,7 +40,13 @@ from recoup.sim.scenes import scenes
 from recoup.store.filter import Filter
 from recoup.store.record import Record
 from recoup.store.store import Store
-from recoup.workflows.improvement.history import Improvement, Round, SuiteCheck
+from recoup.workflows.improvement.history import (
+    Improvement,
+    Round,
+    SuiteCheck,
+    attempts_of,
+    dataset_of,
+)
 from recoup.workflows.improvement.settings import Budget, ImproveSettings
 from recoup.workflows.retries import keep_retried
 from recoup.workflows.rollouts import filmed
@@ -212,20 +218,15 @@ class PromotionCheck:
         metadata = ready.metadata | marks
         metadata |= {"improvement": name, "round": self.trained.number}
         metadata["split"] = "validation"  # It keeps the attempt out of all training.
-        running = retrier.stream([scene])
+        running, dataset = retrier.stream([scene]), dataset_of(name, checks=True)
         _, (ids,) = keep_retried(
-            self.store, running, 1, metadata, self._dataset, contract, silent, task=task
+            self.store, running, 1, metadata, dataset, contract, silent, task=task
         )
         self._kept.extend(self.store.by_id(ids))
 
     @cached_property
     def _kept(self) -> list[Record]:
-        own = {"improvement": (self.run.name,), "round": (str(self.trained.number),)}
-        return self.store.records(Filter(seen_in=(self._dataset,), exactly=own, derived=False))
-
-    @property
-    def _dataset(self) -> str:
-        return f"{self.run.name}-checks"
+        return attempts_of(self.store, self.run.name, self.trained.number, checks=True)
 
     @cached_property
     def _settings(self) -> ImproveSettings:

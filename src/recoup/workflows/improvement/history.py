@@ -17,7 +17,8 @@ from recoup.core.statistics import Rate
 from recoup.evaluate.compare.margin import Standing
 from recoup.evaluate.regression.result import SuiteResult
 from recoup.store.catalogue import Catalogue
-from recoup.store.record import Record
+from recoup.store.filter import Filter
+from recoup.store.record import Record, Status
 from recoup.store.store import Store
 
 STARTED, TRAINED, ROUND = "improvement.started", "improvement.trained", "improvement.round"
@@ -187,6 +188,25 @@ def append(store: Store, kind: str, name: str, record: ImprovementStart | Round)
     """Add an event to a run."""
     with store.transaction() as transaction:
         transaction.append(kind, name, record.model_dump(mode="json"), once=kind == STARTED)
+
+
+def attempts_of(store: Store, name: str, number: int, *, checks: bool) -> list[Record]:
+    """What a round has collected, or else its check's trials: the only count of what it spent.
+
+    One that was killed before its first sample is in no dataset, and cost a reset all the same.
+    """
+    kept = Filter(seen_in=(dataset_of(name, checks=checks),))
+    own = Filter(
+        exactly={"improvement": (name,), "round": (str(number),)},
+        derived=False,
+        alternatives=(kept, Filter(status=(Status.OPEN, Status.CLOSED))),
+    )
+    return [each for each in store.records(own) if ("check" in each.metadata) == checks]
+
+
+def dataset_of(name: str, *, checks: bool) -> str:
+    """Where a run keeps what it collects, or else its checks' trials."""
+    return f"{name}-checks" if checks else name
 
 
 def find_improvement(catalogue: Catalogue, name: str) -> Improvement:

@@ -29,8 +29,8 @@ def suited_to(task: Task, settings: ImproveSettings) -> ImproveSettings:
     """The same, with gentler defaults if the task needs them."""
     if not needs_gentleness(task):
         return settings
-    explore, usual = settings.explore, ImproveSettings().explore
-    if explore and usual and explore.size == usual.size:  # The default states its size.
+    explore = settings.explore
+    if explore and "explore" not in settings.model_fields_set:  # The default states its size.
         explore = explore.model_copy(update={"size": GENTLE})
     gentle = {
         "explore": explore and explore.gentle(),

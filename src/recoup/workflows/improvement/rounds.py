@@ -21,13 +21,19 @@ from recoup.learn.value import ValueModel
 from recoup.runtime.executor import Executor
 from recoup.runtime.progress import Progress
 from recoup.sim.scenes import scenes
-from recoup.store.filter import Filter
 from recoup.store.record import Record
 from recoup.store.store import Store
 from recoup.workflows.improvement import method
 from recoup.workflows.improvement.buffers import Buffers, freeze_buffers
 from recoup.workflows.improvement.checks import PromotionCheck, reserve_for
-from recoup.workflows.improvement.history import TRAINED, Improvement, Round, Spent, append
+from recoup.workflows.improvement.history import (
+    TRAINED,
+    Improvement,
+    Round,
+    Spent,
+    append,
+    attempts_of,
+)
 from recoup.workflows.improvement.learners import Learner
 from recoup.workflows.improvement.settings import Budget, ImproveSettings
 from recoup.workflows.live import was_cut
@@ -134,9 +140,7 @@ class NextRound:
         return self.budget.less(spent).reserving(self.reserve)
 
     def _attempts(self) -> list[Record]:
-        """The store's attempts of this round, which are the only count of what it has spent."""
-        own = {"improvement": (self.run.name,), "round": (str(self._number),)}
-        return self.store.records(Filter(seen_in=(self.run.name,), exactly=own, derived=False))
+        return attempts_of(self.store, self.run.name, self._number, checks=False)
 
     def _buffers(self, number: int) -> Buffers:
         datasets = (*self.run.start.also, *([self.run.name] if number else []))
