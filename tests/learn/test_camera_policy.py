@@ -178,6 +178,14 @@ def test_an_encoder_tells_pictures_apart_and_is_found_again(encoder, tmp_path):
     loaded, shown = ChunkPolicy.load(policy.save(tmp_path / "p.safetensors")), [seen(3), seen(25)]
     np.testing.assert_array_equal(loaded.act(shown, rngs(2)), policy.act(shown, rngs(2)))
     assert not np.allclose(*loaded.features(shown))
+    if encoder != "pixels":
+        encoder_of.cache_clear()
+        ChunkPolicy.load(tmp_path / "p.safetensors")
+        (tmp_path / "network/config.json").unlink()
+        assert loaded.act(shown, rngs(2)).any()  # Loading has opened it.
+        encoder_of.cache_clear()
+        with pytest.raises(ModelError, match=r"network cannot be read.*Restore that folder"):
+            ChunkPolicy.load(tmp_path / "p.safetensors")
 
 
 def test_pictures_that_were_loaded_otherwise_than_a_model_reads_them():

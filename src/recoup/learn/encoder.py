@@ -133,10 +133,16 @@ def open_encoder(name: str, size: int, revision: str | None = None) -> Encoder:
     return PixelEncoder() if name == PIXELS else FeatureEncoder(name, size, revision)
 
 
-@functools.lru_cache(maxsize=2)
+@functools.cache
 def encoder_of(card: EncoderCard) -> Encoder:
-    """The very encoder that a model was trained with."""
-    encoder = open_encoder(card.source, card.size, card.revision)
+    """The very encoder that a model was trained with. Once open, it stays so."""
+    try:
+        encoder = open_encoder(card.source, card.size, card.revision)
+    except ModelError as error:
+        how = "Check the connection and HF_HUB_OFFLINE" if card.revision else "Restore that folder"
+        raise ModelError(
+            error.cause, f"The model was trained with it. {how}, or train the model again."
+        ) from None
     if encoder.card.sha256 != card.sha256:
         raise ModelError(
             f"The weights in {card.source} are not those that the model was trained with.",

@@ -19,6 +19,8 @@ import recoup
 from recoup.core.errors import ModelError, UsageError
 from recoup.core.result import Result
 from recoup.core.settings import Settings
+from recoup.learn.encoder import encoder_of
+from recoup.learn.perception import Sight
 from recoup.runtime.files import PathLike
 from recoup.runtime.outputs import MODEL, OutputExistsError, check_file, output_file
 
@@ -95,7 +97,7 @@ class Model(torch.nn.Module):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a file that `save` wrote, onto the CPU."""
+        """Read a file that `save` wrote, onto the CPU, and open any encoder that it sees by."""
         header = read_header(path)
         card = _card(path, header, cls.kind, cls.card_type)
         tensors = _tensors(path, header.get("fingerprint"))
@@ -105,6 +107,9 @@ class Model(torch.nn.Module):
             model.load_state_dict(tensors, assign=True)
         except (RuntimeError, TypeError):
             raise ModelError(f"The weights in {path} do not fit its card.", _RESTORE) from None
+        for part in model.modules():  # Not at the first decision, when a robot may be moving.
+            if isinstance(part, Sight) and part.card.encoder:
+                encoder_of(part.card.encoder)
         return model.eval()
 
 
