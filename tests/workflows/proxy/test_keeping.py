@@ -1,5 +1,7 @@
 """Which attempts the proxy makes of what it sees, and what is in them."""
 
+import ast
+import json
 import time
 
 import numpy as np
@@ -10,9 +12,10 @@ from support.releases import exported, planned, rows
 
 import recoup
 from recoup.core.errors import ModelError, ReleaseError
+from recoup.core.observation import SCENE, STATE, WRIST
 from recoup.core.policy import CHUNK
 from recoup.core.vocabulary import Role
-from recoup.formats.openpi import pack_message
+from recoup.formats.openpi import REQUEST_KEYS, pack_message
 from recoup.workflows.proxy.keeper import Keeper
 
 
@@ -61,6 +64,25 @@ def test_a_state_that_is_sent_in_parts_is_also_kept_as_one(proxy, store):
     (state,) = episode.signals(Role.STATE)
     assert (state.name, state.values.tolist()) == ("observation.state", [[0, 1, 2, 0.5]])
     assert episode.streams["observation.joint_position"].values.tolist() == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("family", ["libero", "droid"])
+def test_the_policy_trained_on_an_export_takes_the_robots_own_keys(proxy, store, family):
+    with policy_server() as address, proxy(address) as running, Robot(running.url) as robot:
+        for step in range(8):
+            pictures = {SCENE: picture(step), WRIST: picture(step + 9)}
+            seen = recoup.Observation({STATE: joints(step), **pictures}, "stack")
+            robot.socket.send(pack_message(request := REQUEST_KEYS[family].request(seen)))
+            robot.socket.recv(30)
+        running.send("success")
+    out = exported(store, format="lerobot-v2.1")
+    config = ast.walk(ast.parse(f"TrainConfig({out.training.openpi})"))
+    (repack,) = (
+        n.args[0] for n in config if isinstance(n, ast.Call) and "Repack" in ast.unparse(n.func)
+    )
+    read, info = ast.literal_eval(repack), json.loads((out.path / "meta/info.json").read_text())
+    assert read.keys() == {*request, "actions"} and f"{family}_policy." in out.training.openpi
+    assert {*read.values()} <= {*info["features"], "prompt"}
 
 
 def test_a_connection_a_prompt_a_pause_or_a_command_begins_an_attempt(proxy, store):

@@ -25,17 +25,22 @@ _PROMPTS = {"advantage": ADVANTAGE_TAGS[1], "outcome": OUTCOME_TAGS[Outcome.SUCC
 _SCENE = "observation.environment_state"
 _OPENPI_COLUMNS = 32
 _OPENPI_BASE, _OPENPI_WRISTS = "cam_high", ("cam_left_wrist", "cam_right_wrist")
+_OPENPI_INPUTS = {
+    "libero": "libero_policy.LiberoInputs(model_type=model.model_type)",
+    "droid": "droid_policy.DroidInputs(model_type=model.model_type)",
+    "aloha": "aloha_policy.AlohaInputs(adapt_to_pi=False)",
+}
 _OPENPI = """\
 data=SimpleDataConfig(
     repo_id={repo_id},
     data_transforms=lambda model: _transforms.Group(
-        inputs=[aloha_policy.AlohaInputs(adapt_to_pi=False)],
+        inputs=[{inputs}],
         outputs=[lambda data: {{"actions": data["actions"][:, :{width}]}}],
     ),
     base_config=DataConfig(
         repack_transforms=_transforms.Group(inputs=[_transforms.RepackTransform({{
-            "images": {images},
-            "state": {state}, "actions": {action}, "prompt": "prompt",
+{read}
+            "actions": {action}, "prompt": "prompt",
         }})]),
         action_sequence_keys={stacked},
         prompt_from_task=True,
@@ -213,16 +218,35 @@ class TrainingSet:
         elif root:
             which = f"the folder '{root}'" if root.parts else "the export"
             notes.append(f"Put {which} at $HF_LEROBOT_HOME/{repo_id}, where openpi looks.")
-        images = _openpi_cameras(self._cameras)
-        if unread := [name for name in self._cameras if name not in images.values()]:
+        family, read = self._openpi_keys(state)
+        seen = read.get("images", read).values()
+        if unread := [name for name in self._cameras if name not in seen]:
             notes.append(f"It does not read {listing(unread)}.")
-        names = {"repo_id": repo_id, "images": images, "state": state, "action": action}
-        quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in names.items()}
-        stacked = "()" if decisions else f"({quoted['action']},)"
-        config = _OPENPI.format(width=width, stacked=stacked, **quoted)
+        notes.append(f"Its server takes requests with the keys of openpi's {family} example.")
+        config = _OPENPI.format(
+            repo_id=_quoted(repo_id),
+            inputs=_OPENPI_INPUTS[family],
+            width=width,
+            read="\n".join(f"{'':12}{_quoted(k)}: {_quoted(v)}," for k, v in read.items()),
+            action=_quoted(action),
+            stacked="()" if decisions else f"({_quoted(action)},)",
+        )
         horizon = f"Give the model action_horizon={features[action]['shape'][0]}, as in its chunks."
         notes += [*self._mistakes(), horizon if decisions else v3]
         return Training(openpi=config, prompt=_PROMPTS.get(tag), notes=tuple(notes))
+
+    def _openpi_keys(self, state: str) -> tuple[str, dict[str, Any]]:
+        """A family of keys, and the feature under each. ALOHA's suits any robot.
+
+        A client that the proxy recorded keeps its own, or it could not ask the new policy.
+        """
+        for family in ("libero", "droid"):
+            keys = REQUEST_KEYS[family]
+            read = {key: IMAGES + key.partition("/")[2] for key in (*keys.fixed, *keys.moving)}
+            read |= {key: key.replace("/", ".") for key in keys.state}
+            if all(name in self.features for name in read.values()):
+                return family, read
+        return "aloha", {"images": _openpi_cameras(self._cameras), "state": state}
 
 
 def local_id(name: str) -> str:
@@ -236,6 +260,10 @@ def _cannot(why: str) -> Training:
 
 def _as_option(value: object) -> str:
     return str(value) if isinstance(value, str | Path) else json.dumps(value, separators=(",", ":"))
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _is_picture(feature: dict[str, Any]) -> bool:
