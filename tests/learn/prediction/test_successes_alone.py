@@ -172,7 +172,8 @@ def test_scores_are_kept_and_shown_as_novelty(taught, tmp_path):
 
 
 def test_video_alone_is_enough(tmp_path, monkeypatch):
-    monkeypatch.setattr("recoup.formats.recording.pictures._SMALL", 0)  # With a camera's losses.
+    # Without a codec's noise, no main axis reaches where the block falls: see docs/prediction.md.
+    monkeypatch.setattr("recoup.formats.recording.pictures._SMALL", 0)
 
     def filmed(seed, drops_at=12):
         pictures = np.full((12, 32, 32, 3), 110 + seed % 7, dtype=np.uint8)
