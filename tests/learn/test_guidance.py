@@ -162,6 +162,15 @@ def test_a_model_that_does_not_fit_the_policy_is_refused_with_both_sides(base, s
             steered(base, Guide(value(), strength))
 
 
+def test_a_model_of_decisions_steers_chunks_of_any_length():
+    steps = load_experience(episodes())
+    decisions = replace(steps.only(t.by_chunks(4) for t in steps), decisions=True)
+    guide = Guide(train_value(decisions, QUICK.model_copy(update={"updates": 80})), 0.2)
+    for base, shown in ((giving(predicts=100, executes=100), looks()), (policy(), STATES)):
+        shift = steered(base, guide).act(shown, rngs(4)) - base.act(shown, rngs(4))
+        assert shift[2, :, 1].max() < 0  # Every row goes back towards the gate.
+
+
 def test_a_policy_may_use_a_part_of_the_range_and_a_black_box_is_judged_by_its_chunks():
     guide = Guide(value(), 0.1)
     assert steered(giving(executes=1, low=0.5, high=0.7), guide).act(looks(), rngs(4)).any()

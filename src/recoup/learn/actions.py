@@ -38,8 +38,8 @@ class PolicyOutputs:
     def require_task(self, spaces: Spaces, of: str) -> None:
         """Refuse a task that takes other actions."""
         remedy = "Use a policy that was trained on this task's actions."
-        self._require_columns(spaces.action, of, remedy)
-        self._require_rate(spaces.rate_hz, f"{of} takes")
+        _require_columns("The policy gives", self.columns, of, spaces.action, remedy)
+        _require_rate("The policy", self.rate_hz, f"{of} takes", spaces.rate_hz)
         if self.span:
             limits = np.array(spaces.low), np.array(spaces.high)
             require_units(self.span, limits, self.columns, of, remedy, least=0)
@@ -47,37 +47,42 @@ class PolicyOutputs:
     def require_value(self, value: ValueModel) -> None:
         """Refuse a value model that judges other actions, or another number of them."""
         remedy, chunk = "Train it on this policy's rollouts.", value.card.settings.chunk
-        self._require_columns(value.card.columns.action, "the value model", remedy)
-        if not self.executes <= chunk <= self.predicts:
+        judged = value.card.columns.action
+        _require_columns("The policy gives", self.columns, "the value model", judged, remedy)
+        if not (value.card.of_decisions or self.executes <= chunk <= self.predicts):
             raise ModelError(
                 f"The policy executes {self.executes} of the {self.predicts} actions that it "
                 f"predicts at a decision, but the value model judges chunks of {chunk}.",
                 f"Train the value model with --set chunk={self.executes}.",
             )
-        self._require_rate(value.card.rate_hz, "the value model learnt from")
+        _require_rate("The policy", self.rate_hz, "the value model learnt from", value.card.rate_hz)
         if self.span:
             require_units(self.span, span_of(value), self.columns, "the value model", remedy)
 
-    def _require_rate(self, rate_hz: float | None, whose: str) -> None:
-        if self.rate_hz and rate_hz and not 1 / SAME_RATE <= self.rate_hz / rate_hz <= SAME_RATE:
-            raise ModelError(
-                f"The policy learnt from {self.rate_hz:.4g} steps a second, but {whose} "
-                f"{rate_hz:.4g}.",
-                "Train on a release at the right rate: set rate_hz under [transform.resample].",
-            )
 
-    def _require_columns(self, given: tuple[str, ...], of: str, remedy: str) -> None:
-        if len(self.columns) != len(given):
-            raise ModelError(
-                f"The policy gives {len(self.columns)} action columns, but {of} takes "
-                f"{len(given)}.",
-                remedy,
-            )
-        for own, theirs in zip(self.columns, given, strict=True):
-            if not same_columns([own], [theirs]):
-                raise ModelError(
-                    f"The policy gives the action '{own}' where {of} takes '{theirs}'.", remedy
-                )
+def require_robot(value: ValueModel, spaces: Spaces, of: str) -> None:
+    """Refuse a value model of other actions or another rate, which most policies do not state."""
+    card, remedy = value.card, "Use a model that was trained on the same columns."
+    _require_columns("The value model judges", card.columns.action, of, spaces.action, remedy)
+    _require_rate("The value model", card.rate_hz, f"{of} takes", spaces.rate_hz)
+
+
+def _require_columns(
+    who: str, own: tuple[str, ...], of: str, given: tuple[str, ...], remedy: str
+) -> None:
+    if len(own) != len(given):
+        raise ModelError(f"{who} {len(own)} action columns, but {of} takes {len(given)}.", remedy)
+    for mine, theirs in zip(own, given, strict=True):
+        if not same_columns([mine], [theirs]):
+            raise ModelError(f"{who} the action '{mine}' where {of} takes '{theirs}'.", remedy)
+
+
+def _require_rate(model: str, own_hz: float | None, whose: str, other_hz: float | None) -> None:
+    if own_hz and other_hz and not 1 / SAME_RATE <= own_hz / other_hz <= SAME_RATE:
+        raise ModelError(
+            f"{model} learnt from {own_hz:.4g} steps a second, but {whose} {other_hz:.4g}.",
+            "Train on a release at the right rate: set rate_hz under [transform.resample].",
+        )
 
 
 def outputs_of(policy: object) -> PolicyOutputs | None:

@@ -11,9 +11,9 @@ from pydantic import JsonValue
 
 from recoup.core.policy import AnyPolicy, PolicyInputs
 from recoup.core.senses import inputs_of, require_task
-from recoup.core.world import Task
+from recoup.core.world import Task, is_live
 from recoup.formats.openpi import is_address
-from recoup.learn.actions import outputs_of
+from recoup.learn.actions import outputs_of, require_robot
 from recoup.learn.fitting import device_named
 from recoup.learn.guidance import Guide, method_for, require_fit, steered
 from recoup.learn.lerobot.checkpoint import find_checkpoint, is_checkpoint
@@ -66,9 +66,12 @@ def policy_for(task: Task, policy: AnyPolicy | PathLike, value: ValueModel | Non
         outputs.require_task(spaces, named)
     require_task(inputs, task)
     if value is not None:
-        value.card.columns.require(value.card.columns.state, spaces.action, named)
+        if inputs:
+            require_robot(value, spaces, named)
         require_fit(ready, value)
         require_task(inputs and value.reading(inputs), task, "The value model")
+    if isinstance(ready, OpenpiPolicy) and is_live(task):
+        ready.greeting()  # Before a person has set a scene for nothing.
     return ready
 
 

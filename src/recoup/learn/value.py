@@ -126,6 +126,11 @@ class ValueCard(Card):
     rate_hz: float | None = None
     calibrations: tuple[ChosenStrength, ...] = ()
 
+    @property
+    def of_decisions(self) -> bool:
+        """Whether it judges a chunk of any length by its first action, as the proxy records one."""
+        return self.rate_hz is None and self.settings.chunk == 1
+
 
 class ValueModel(Model):
     """Values states. With several tasks it is told which, or that the task is new.

@@ -261,7 +261,11 @@ def add_courses(value: ValueModel, data: Data, *, store: StoreLike = None) -> Va
         raise ModelError("This value model has no courses.", "Train it with --set phases=24.")
     columns = value.card.columns
     loaded = load_for_training(
-        data, store=store, state=columns.state_streams, action=columns.action_stream
+        data,
+        store=store,
+        state=columns.state_streams,
+        action=columns.action_stream,
+        decisions=value.card.of_decisions,
     )
     columns.require(loaded.columns.state, loaded.columns.action, "the demonstrations")
     by_task, model = demonstrations(loaded), copy.deepcopy(value)

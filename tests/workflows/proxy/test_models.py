@@ -42,7 +42,12 @@ class Third:
 
 def test_a_monitor_alarms_once_an_attempt_and_may_break(proxy, store):
     with proxy(monitor=Third) as running, Robot(running.url) as robot:
-        for steps, prompt in ((5, "long"), (2, "short"), (5, "break"), (3, "after")):
+        for steps, prompt in (
+            (5, "long"),
+            (2, "short"),
+            (5, "Outcome: success. break"),
+            (3, "after"),
+        ):
             robot.ask(steps, prompt)
     kept = list(store.by_id(running.summary.attempts))
     assert [(r.steps, r.metadata.get("alarm")) for r in kept] == [
@@ -118,6 +123,18 @@ def test_what_guidance_changes_stays_within_the_limits(proxy, veering, monkeypat
 )
 def test_it_does_not_guide_without_limits(proxy, contract, lacks):
     with pytest.raises(ContractError, match=lacks):
+        proxy(value=learning.value(), contract=contract)
+
+
+@pytest.mark.parametrize(
+    ("contract", "says"),
+    [
+        (limits({"names": ["x", "y", "z"]}), "reads 2 state columns, but the contract has 3"),
+        (limits(rate_hz=99), "steps a second, but the contract takes 99"),
+    ],
+)
+def test_a_value_model_of_another_robot_is_refused_at_the_start(proxy, contract, says):
+    with pytest.raises(ModelError, match=says):
         proxy(value=learning.value(), contract=contract)
 
 

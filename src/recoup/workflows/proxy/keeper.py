@@ -191,7 +191,7 @@ class Keeper:
         rollout.task = rollout.task or decision.task
         self._open(seat, rollout)
         if self._alarms:
-            sample = {**decision.streams, TASK: rollout.task or self._first.task or ""}
+            sample = {**decision.streams, TASK: untagged(rollout.task) or self._first.task or ""}
             self._alarms.show(rollout.watch, sample, (exchange.time_ns - rollout.first_ns) / NS)
         rollout.add(decision)
         if rollout.attempt and rollout.attempt.outcome:  # The contract's health rules ended it.

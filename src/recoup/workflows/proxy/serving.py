@@ -20,14 +20,17 @@ from recoup.collect.recorder import Recorder
 from recoup.collect.spool import check_name
 from recoup.core.contract import Contract
 from recoup.core.errors import ModelError, UsageError
-from recoup.core.policy import Monitor
+from recoup.core.observation import STATE
+from recoup.core.policy import Monitor, PolicyInputs
 from recoup.core.result import Result
+from recoup.core.senses import require_inputs
 from recoup.core.settings import Settings, parse_settings
 from recoup.formats.openpi import MAX_MESSAGE_BYTES, shown_address
 from recoup.runtime.author import default_author
 from recoup.runtime.files import PathLike
 from recoup.store.store import StoreLike, opened
 from recoup.workflows.proxy.alarms import Lookout
+from recoup.workflows.proxy.described import described_robot
 from recoup.workflows.proxy.inbox import Inbox, ProxyNotice, Tell, problem
 from recoup.workflows.proxy.keeper import Keeper
 from recoup.workflows.proxy.listener import Listener
@@ -117,7 +120,7 @@ class Proxy(ClosesOnExit):
             alarms = None if monitor is None else Lookout(_monitors(monitor), tell)
             steering = None
             if value is not None:
-                guidance_for = _guidance(value, self.name, task or "", strength, best_of)
+                guidance_for = _guidance(value, contract, self.name, task or "", strength, best_of)
                 deadline_s = deadline_ms and deadline_ms / 1e3
                 steering = Steering(guidance_for, contract, upstream, best_of, deadline_s, tell)
             inbox = Inbox(round(buffer_mb * _MB), tell)
@@ -203,15 +206,27 @@ def _monitors(monitor: Callable[[], Monitor] | PathLike) -> Callable[[], Monitor
 
 def _guidance(
     value: "ValueModel | PathLike",
+    contract: Contract,
     policy: str,
     usual_task: str,
     strength: float | None,
     best_of: int | None,
 ) -> Callable[[str], Any]:
+    from recoup.learn.actions import require_robot
     from recoup.learn.deploy import guidance_for
     from recoup.learn.value import ValueModel
 
     model = ValueModel.load(value) if isinstance(value, str | os.PathLike) else value
+    spaces, columns = described_robot(contract)[0], model.card.columns
+    require_robot(model, spaces, "the contract")
+    if columns.state_streams == (STATE,):
+        require_inputs(
+            PolicyInputs(state=columns.state),
+            cameras=(),
+            state=spaces.observation,
+            source="the contract",
+            reader="The value model",
+        )
     return lambda task: guidance_for(
         model, task or usual_task, policy, "best-of-n" if best_of else "shift", strength
     )
