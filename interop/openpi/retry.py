@@ -36,7 +36,7 @@ def attend(connection):
 def robot(url):
     client = WebsocketClientPolicy(url)
     np.testing.assert_equal(client.get_server_metadata(), METADATA)
-    broker = ActionChunkBroker(client, 5)
+    broker = ActionChunkBroker(client, 1)
     with contextlib.suppress(ConnectionClosed):
         while True:
             view = np.roll(SCENE, len(path), 0).astype(np.uint8)

@@ -27,9 +27,9 @@ class SystemClock:
 class StepClock(SystemClock):
     """Counts an attempt's steps from its true start, so a wait for the policy leaves no gap."""
 
-    def __init__(self, *, decisions: bool = False) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.kind = ClockKind.DECISION if decisions else ClockKind.NOMINAL
+        self.kind = ClockKind.NOMINAL
         self._now_ns = time.time_ns()
 
     def now_ns(self) -> int:

@@ -159,20 +159,12 @@ class RunningAttempt:
 
     def follow(self, chunk: Floats) -> None:
         """Execute a chunk, or as much of it as comes before the attempt stops."""
-        if stride := self.spaces.stride:
-            if len(chunk) < stride:
-                raise UsageError(
-                    f"The policy gives {len(chunk)} actions at a time, and the robot executes "
-                    f"{stride} before it looks again.",
-                    "Have it execute no more than the policy gives.",
-                )
-            chunk = chunk[: stride - len(self.actions) % stride]
         remembered = self.inputs.history - 1 if self.inputs else 0
         self._before = deque(self._before, remembered)
         for done, action in enumerate(self.perturb(chunk)):
             if self.inputs and len(chunk) - done <= remembered:
                 self._before.append(self.senses.observe(self.inputs, self.sensed()))
-            self.step(action)
+            self.step(action, decided=not done)
             if self.attended and self.attended.taken_over:
                 return self.give_way(self.attended)
             if self.stopped_by:
@@ -186,12 +178,14 @@ class RunningAttempt:
             self.horizon += 1
             self.step(action)
 
-    def step(self, wanted: Floats) -> None:
-        """Execute the nearest action within the limits. After a heeded alarm, it is the last."""
+    def step(self, wanted: Floats, *, decided: bool = False) -> None:
+        """Execute the nearest action within the limits. After a heeded alarm, it is the last.
+
+        It was just `decided` if it is the first of a chunk.
+        """
         last = _commanded(self.world, self.actions[-1] if self.actions else None)
         action = self.limits.hold(wanted, self.world.observation, last)
-        stride = self.spaces.stride or 1
-        if self.monitor and not len(self.actions) % stride:
+        if self.monitor and (decided or not getattr(self.monitor, "of_decisions", False)):
             seen = self.senses.observe(self._watched(), self.sensed())
             sample = {**seen, ACTION: action, EXECUTED: action, TASK: np.array(self.task.name)}
             if self.predicted is not None:
@@ -210,9 +204,6 @@ class RunningAttempt:
             self.pictures[camera].append(picture)
         self.actions.append(action)
         self.states.append(self.world.observation)
-        if stride > 1 and not len(self.actions) % stride:  # The states between were only reckoned.
-            between = np.linspace(self.states[-stride - 1], self.states[-1], stride + 1)
-            self.states[-stride:-1] = between[1:-1]
 
     def _watched(self) -> PolicyInputs:
         if own := inputs_of(self.monitor):

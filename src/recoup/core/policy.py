@@ -83,7 +83,8 @@ class Monitor(Protocol):
 
     One with an attribute `cameras` is also shown the latest RGB picture of each that it names.
     In a simulator the sample is an `Observation` with the action in it, and its state is the one
-    that the policy is shown, unless the monitor has `inputs` of its own.
+    that the policy is shown, unless the monitor has `inputs` of its own. One that is
+    `of_decisions` is shown only the first step of each chunk.
     """
 
     def reset(self) -> None:

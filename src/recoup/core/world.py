@@ -27,7 +27,6 @@ class Spaces:
 
     `own` are the columns of the observation that a robot could know of itself, by default all; the
     others are privileged. `cameras` are by their whole names, and `instruction` is the task's text.
-    A world with a `stride` is observed, and needs a decision, once in every so many actions.
     """
 
     observation: tuple[str, ...]
@@ -40,7 +39,6 @@ class Spaces:
     own: tuple[int, ...] | None = None
     cameras: tuple[str, ...] = (SCENE,)
     instruction: str = ""
-    stride: int | None = None
 
     @property
     def state(self) -> tuple[str, ...]:

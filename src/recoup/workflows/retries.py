@@ -125,8 +125,7 @@ def record_retries(
         critic = load_critic(critic) if isinstance(critic, str | os.PathLike) else critic
         monitor = Predictor.load(monitor) if isinstance(monitor, str | os.PathLike) else monitor
         if isinstance(monitor, Predictor):
-            stride, of_decisions = task.spaces.stride, monitor.card.inputs.of_decisions
-            rate_hz = None if stride and of_decisions else task.spaces.rate_hz / (stride or 1)
+            rate_hz = None if monitor.card.inputs.of_decisions else task.spaces.rate_hz
             monitor = monitor.monitor(rate_hz=rate_hz)
         retrier = Retrier(task, ready.plain, critic, settings, limits, ready.steer, monitor)
         retrier = replace(retrier, seed=seed, film=filmed(task, retrier, cameras) if keep else {})

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,11 @@ class Drive:
     """Two actions are never less than a step apart, since a limit of speed counts on that.
 
     The `world` may have `look()`, to read its sensors anew, `halt()`, for the end of a motion, and
-    `executed`, what it made of the last action. It is `paced` if its `step` does the waiting.
+    `executed`, what it made of the last action.
     """
 
     def __init__(self, world: World, rate_hz: float) -> None:
         self.world, self._period_s = world, 1 / rate_hz
-        self._paced = bool(getattr(world, "paced", False))
         self.limits: ActionLimits | None = None
         self.commanded: Floats | None = None
         self.late_s = 0.0
@@ -35,7 +34,7 @@ class Drive:
 
     def wait(self) -> None:
         """Return when the next action is due."""
-        if self._due and not self._paced:
+        if self._due:
             time.sleep(max(0.0, self._due - time.perf_counter()))
 
     def send(self, action: Floats) -> None:
@@ -43,11 +42,11 @@ class Drive:
         self.wait()
         with self._lock, faults():
             now = time.perf_counter()
-            self.late_s += 0 if self._paced else now - (self._due or now)
+            self.late_s += now - (self._due or now)
             self._due = now + self._period_s
             self._cancel()
             self.commanded = action
-            if self._under_way() and not self._paced:
+            if self._under_way():
                 self._lapse = threading.Timer(VELOCITY_LASTS * self._period_s, self._lapsed)
                 self._lapse.start()
             self.world.step(action)
@@ -56,7 +55,7 @@ class Drive:
 
     def settle(self) -> None:
         """Look as late in this step as leaves the next on time."""
-        if self._due and not self._paced:
+        if self._due:
             time.sleep(max(0.0, self._due - self._look_s - time.perf_counter()))
         began = time.perf_counter()
         self.look()
@@ -85,7 +84,8 @@ class Drive:
             self.commanded = still
 
     def _lapsed(self) -> None:
-        with self._lock:
+        """A fault is left for the loop, whose next action or rest will meet it too."""
+        with self._lock, suppress(Exception):
             if self._lapse is threading.current_thread():
                 self._brake()
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from pydantic import JsonValue
 
 from recoup.collect.attempt import Attempt
@@ -55,6 +54,7 @@ class Take:
     """One attempt's recording. It has a row for each step, and a last observation after them.
 
     A body's world may have `streams`: its pictures as they came, and whatever else it observes.
+    Its `extras` are kept too, where they can be, and are given no meaning.
     """
 
     def __init__(
@@ -78,6 +78,10 @@ class Take:
             senses = Senses(self._body, spaces)
             streams = {camera: senses.picture(camera, *_SIZE) for camera in spaces.cameras}
         self.attempt.log(streams)
+        for name, value in getattr(self._body, "extras", {}).items():
+            with suppress(UsageError):  # What a recording has no place for must not stop the robot.
+                self.attempt.declare(name, value, Role.OTHER)
+                self.attempt.log(name, value)
 
     def acted(self, action: Floats) -> None:
         """Record an action that was sent, and let its step pass."""
@@ -90,46 +94,3 @@ class Take:
             self.attempt.declare(CHUNK, chunk, Role.OTHER)
             self.attempt.log(CHUNK, chunk)
         self._clock.advance(1 / self._running.spaces.rate_hz)
-
-    def rested(self) -> None:
-        """The motion is over."""
-
-
-class DecisionTake(Take):
-    """For a world with a `stride`: a row for each decision, as the proxy keeps them.
-
-    The chunk is the policy's whole prediction, if it has one, beneath the actions that were sent.
-    """
-
-    _sent: tuple[Floats, ...] = ()
-
-    def observed(self) -> None:
-        """See `Take.observed`."""
-        if not self._sent:
-            self._seen = self._body.observation, getattr(self._body, "streams", {})
-
-    def acted(self, action: Floats) -> None:
-        """See `Take.acted`."""
-        self._sent += (action,)
-        if len(self._sent) == self._running.spaces.stride:
-            self.rested()
-
-    def rested(self) -> None:
-        """Record the decision in hand. If it was cut short, the robot held still for the rest."""
-        running, attempt, sent, self._sent = self._running, self.attempt, self._sent, ()
-        if not sent:
-            return
-        (state, streams), spaces = self._seen, running.spaces
-        attempt.log(STATE, dict(zip(spaces.observation, state, strict=True)))
-        for name, value in streams.items():
-            with suppress(UsageError):  # What a recording has no place for must not stop the robot.
-                attempt.declare(name, value, Role.OTHER)
-                attempt.log(name, value)
-        attempt.log(ACTION, dict(zip(spaces.action, sent[0], strict=True)))
-        rest = [running.limits.still(state, sent[-1])] * ((spaces.stride or 0) - len(sent))
-        chunk = np.array([*sent, *rest])
-        if running.predicted is not None:
-            chunk = np.vstack([chunk, running.predicted[len(chunk) :]])
-        attempt.declare(CHUNK, chunk, Role.OTHER)
-        attempt.log(CHUNK, chunk)
-        self._clock.advance(len(sent) / spaces.rate_hz)

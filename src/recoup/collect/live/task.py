@@ -32,8 +32,6 @@ from recoup.store.store import StoreLike
 
 HOME = "home"
 """The metadata key of the observation to which the arm is sent between scenes."""
-STRIDE = "stride"
-"""The metadata key of the steps that each row stands for, where a row is a decision."""
 
 _RIG = "robot"
 
@@ -115,10 +113,7 @@ class LiveTask(ClosesOnExit):
         if now.home is None and getattr(self.body, "goes_home", False):
             now.home = world.observation
         home: JsonValue = None if now.home is None else now.home.tolist()
-        metadata: dict[str, JsonValue] = {"scene": scene, HOME: home}
-        if self.spaces.stride:
-            metadata[STRIDE] = self.spaces.stride
-        return LiveWorld(now.drive, self._setting(rule, metadata))
+        return LiveWorld(now.drive, self._setting(rule, {"scene": scene, HOME: home}))
 
     @contextmanager
     def recording(
@@ -130,7 +125,7 @@ class LiveTask(ClosesOnExit):
         judge: Callable[[str], Label | None] | None = None,
     ) -> Iterator[None]:
         """Meanwhile, keep each attempt as it runs, and serve the console."""
-        clock, desks = StepClock(decisions=bool(self.spaces.stride)), self._attendant.desks
+        clock, desks = StepClock(), self._attendant.desks
         text = self.spaces.instruction if self.spaces.instruction not in ("", self.name) else None
         recorder = Recorder(
             store,

@@ -14,7 +14,7 @@ from recoup.collect.live.attendant import Attendant
 from recoup.collect.live.desk import Prompt
 from recoup.collect.live.drive import Drive, faults
 from recoup.collect.live.outcomes import SuccessRule
-from recoup.collect.live.take import DecisionTake, Keeping, Take
+from recoup.collect.live.take import Keeping, Take
 from recoup.core.control import CUT_SHORT, RunningAttempt
 from recoup.core.errors import LabelError, StoppedError
 from recoup.core.label import Intervention, Label
@@ -80,11 +80,10 @@ class LiveWorld:
         self.drive.settle()
         if self._take:
             self._take.observed()
-        body, stride = self.drive.world, self._setting.spaces.stride or 1
+        body, rule = self.drive.world, self._setting.rule
         self.ended |= body.ended
         if self._running:
             steps = len(self._running.actions) + 1
-            rule = None if steps % stride else self._setting.rule  # It judges no reckoned state.
             if body.succeeded or body.ended or getattr(body, "failed", False):
                 self._settle(self._bodys_label())
             elif rule and (label := rule.label(self.observation, steps, over=False)):
@@ -212,8 +211,6 @@ class LiveWorld:
 
     def _rest(self) -> None:
         self.drive.rest()
-        if self._take:
-            self._take.rested()
         self._person.show(Prompt(""))
 
     def _driving(self) -> Prompt:
@@ -226,8 +223,7 @@ class LiveWorld:
             metadata = {**self._setting.metadata, "attempt": self._number}
             if self.kept:
                 metadata["withdrawal_steps"] = self._withdrawn
-            kind = DecisionTake if self._setting.spaces.stride else Take
-            self._take = kind(keeping, attempt, self.drive.world, metadata, self.kept)
+            self._take = Take(keeping, attempt, self.drive.world, metadata, self.kept)
             self._charge(0)
             self.kept, self._person.latest = self._take.attempt.id, self._take.attempt
             self._take.observed()

@@ -223,6 +223,7 @@ class RiskMonitor:
         self._model, self._threshold = model, model.threshold_logit(false_alarm)
         self._loop_hz = inputs.logged_hz if rate_hz is None else rate_hz
         self._stride = inputs.stride(self._loop_hz)
+        self.of_decisions = inputs.of_decisions
         self._wires = inputs.wires(inputs.logged)
         self._needed = {n: inputs.logged[n].columns for each in self._wires for n in each.sources}
         self._encoder = inputs.own_encoder() if inputs.cameras else None

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from pydantic import Field, computed_field, field_serializer
 
-from recoup.collect.live.task import STRIDE
 from recoup.core.errors import UsageError, suggest
 from recoup.core.result import Result
 from recoup.core.settings import Settings
@@ -60,10 +59,9 @@ class Spent(Settings):
             for each in attempts
             for key in ("withdrawal_steps", "steps_after")
         )
-        own = sum(each.steps * int(str(each.metadata.get(STRIDE, 1))) for each in attempts)
         return Spent(
             resets=self.resets + sum(each.retry_of is None for each in attempts),
-            steps=self.steps + own + withdrawals,
+            steps=self.steps + sum(each.steps for each in attempts) + withdrawals,
         )
 
 

@@ -1,21 +1,20 @@
 """A robot whose own program is an openpi client, as a live task. recoup stands as its server.
 
-    request -> observation -> policy -> `executed` steps of the loop -> reply -> request ...
+    request -> observation -> one step of the loop -> reply -> request ...
 
-A step is one action, as on any robot, so that the loop's limits and withdrawals hold unchanged.
-But the actions are gathered, and only leave as a reply. In between, the pictures stand still, and
-the state is reckoned from the actions.
+No message can take back a reply, so each holds one action, and the rest of the policy's chunk stays
+here. Limits and stops then hold at every step, as on any robot.
 """
 
 import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from recoup.checking.contracts import load_contract
 from recoup.collect.live.body import RobotBody
@@ -48,32 +47,25 @@ log = logging.getLogger("recoup.robot")
 
 
 class ClientSettings(Settings):
-    """A client that executes the first `executed` actions of each reply, and then asks again.
+    """A client that should execute the first action of each reply, and then ask again.
 
     A reply is filled up to `rows` with actions that hold the arm still. `cameras` are those that
     models may read, named as in attempts. A client may be silent for `timeout_s`.
     """
 
-    executed: int = Field(ge=1, le=1000)
-    rows: int | None = Field(default=None, le=1000)
+    rows: int = Field(default=1, ge=1, le=1000)
     cameras: tuple[str, ...] = ()
     host: str = "127.0.0.1"
     port: int = Field(default=8001, ge=0, le=65535)
     timeout_s: float = Field(default=10, gt=0, le=3600)
     max_message_mb: float = Field(default=MAX_MESSAGE_BYTES / 2**20, gt=0)
 
-    @model_validator(mode="after")
-    def _executes_no_more_than_it_gets(self) -> Self:
-        if self.rows is not None and self.rows < self.executed:
-            raise ValueError("`rows` cannot be fewer than `executed`")
-        return self
-
 
 class OpenpiTask(LiveTask):
     """A robot whose openpi client connects here, and that is to do `task` within `seconds`.
 
-    `client` is the `[openpi]` table of [its file](proxy.md#retry-and-improve): `executed` is how
-    many actions of each reply the client executes. The other arguments are those of `LiveTask`.
+    `client` is the `[openpi]` table of [its file](proxy.md#retry-and-improve). The other
+    arguments are those of `LiveTask`.
     """
 
     body: "_Client"
@@ -110,21 +102,19 @@ class _Client(RobotBody):
     It serves one connection only: a client that starts again may have moved the arm unseen.
     """
 
-    paced = True
-
     def __init__(
         self, name: str, seconds: float, contract: Contract, settings: ClientSettings
     ) -> None:
         spaces, self._limits = described_robot(contract)
         cameras = tuple(IMAGES + camera.removeprefix(IMAGES) for camera in settings.cameras)
-        self.name, self._settings, stride = name, settings, settings.executed
-        self.spaces = replace(spaces, cameras=cameras, instruction=name, stride=stride)
-        self.horizon = stride * math.ceil(seconds * spaces.rate_hz / stride)
+        self.name, self._settings = name, settings
+        self.spaces = replace(spaces, cameras=cameras, instruction=name)
+        self.horizon = max(1, round(seconds * spaces.rate_hz))
         self.server: OpenpiPolicy | None = None
         self.steps = 0
         self._line: Line | None = None
         self._asked: Asked | None = None
-        self._gathered: list[Floats] = []
+        self._lost = RobotError("The robot's client has been lost.", "Run the same again to go on.")
         self._last: Floats | None = None
         self._moving = False
 
@@ -150,36 +140,36 @@ class _Client(RobotBody):
     def look(self) -> None:
         """A request that has waited shows the past. Only a reply, to hold still, gets a new one."""
         if not self._moving:
-            self._reply()
+            self._reply(self._still())
 
     def step(self, action: ArrayLike) -> None:
-        self._moving, self._last = True, np.array(action, dtype=np.float64)
-        self._gathered.append(self._last)
-        self.observation = self._limits.after(self.observation, self._last)
+        self._moving = True
         self.steps += 1
-        if len(self._gathered) == self._settings.executed and self._asked:
-            self._reply()
+        self._reply(np.array(action, dtype=np.float64))
 
     def halt(self) -> None:
         self._moving = False
-        if self._gathered and self._asked:
-            self._reply()
 
-    def _reply(self) -> None:
-        """Send what has been gathered, and wait until the robot has executed it."""
-        settings, gathered, asked = self._settings, self._gathered, self._asked
-        self._gathered, self._asked = [], None
-        if self._line is None or asked is None:
-            raise RobotError("The robot's client has been lost.", "Run the same again to go on.")
-        still = self._limits.hold(
-            self._limits.still(self.observation, self._last), self.observation, self._last
-        )
-        rows = gathered + [still] * ((settings.rows or settings.executed) - len(gathered))
-        self._last = rows[settings.executed - 1]
-        patience_s = settings.executed / self.spaces.rate_hz + settings.timeout_s
-        self._take(self._line.answer(asked, pack_message({ACTIONS: np.array(rows)}), patience_s))
+    def _still(self) -> Floats:
+        still = self._limits.still(self.observation, self._last)
+        return self._limits.hold(still, self.observation, self._last)
+
+    def _reply(self, action: Floats) -> None:
+        """Send an action, and wait until the robot has executed it and asks again."""
+        if self._line is None or self._asked is None:
+            raise self._lost
+        rest = [self._limits.still(self.observation, action)] * (self._settings.rows - 1)
+        reply = pack_message({ACTIONS: np.array([action, *rest])})
+        asked, self._asked, self._last = self._asked, None, action
+        try:
+            after = self._line.answer(asked, reply, self._settings.timeout_s)
+        except RobotError as error:
+            self._lost = error
+            raise
+        self._take(after)
 
     def _take(self, asked: Asked) -> None:
+        self._asked = asked  # Even one that does not fit can be told to stop.
         if isinstance(asked.message, str):
             raise RobotError("A request is text, and not openpi's.", "Send it with openpi-client.")
         self.request = unpack_message(asked.message)
@@ -196,5 +186,5 @@ class _Client(RobotBody):
                 f"Under [openpi], name `cameras` of those that it sends: {sent}.",
             )
         self.observation = state_in(seen, self.spaces)
-        self.streams = {name: array for name, array in seen.items() if name != STATE}
-        self._asked = asked
+        self.streams = {name: seen[name] for name in seen.pictures}
+        self.extras = {n: array for n, array in seen.items() if n not in (STATE, *seen.pictures)}
