@@ -93,6 +93,22 @@ def test_after_a_value_models_alarm_it_goes_part_of_the_way_back_and_keeps_its_g
     assert late.steps == 13 and "How did it end?" not in person.shown
 
 
+def test_an_arm_that_was_moved_at_rest_does_not_leap_to_its_last_command(store):
+    task, robot, person = puck_task(steps=6)
+    show, leaps = person.show, []
+
+    def sag(prompt):
+        show(prompt)
+        if "How did" in prompt.text or "Clear the way" in prompt.text:
+            robot.at = np.array([-0.8, -0.8])
+            leaps.append(len(robot.sent))
+
+    person.show = sag
+    with task:
+        recoup.record_retries(task, Towards(), AGAIN, episodes=1, store=store)
+    assert len(leaps) == 3 and all(np.abs(robot.sent[n] + 0.8).max() < 0.1 + 1e-9 for n in leaps)
+
+
 def test_a_run_that_is_stopped_between_attempts_keeps_its_home(store):
     task, robot, _ = puck_task(("Clear the way", 0, "q"), steps=3)
     with pytest.raises(recoup.StoppedError):
@@ -335,6 +351,10 @@ def test_a_robot_that_fails_or_lacks_limits_is_named_and_loses_nothing(store):
     with pytest.raises(recoup.RecoupError, match=r"will not move.*max_velocity"):
         recoup.record_rollouts(task, Towards(), store=store)
     assert not robot.is_connected
+    hidden = SimpleNamespace(name="wrapped", horizon=4, spaces=task.spaces, start=task.start)
+    with pytest.raises(recoup.RecoupError, match="No contract limits"):
+        recoup.roll_out(hidden, Towards(), [0])
+    assert not robot.sent
     task = puck_task(robot=Puck(lambda count: 1 / (count - 3)))[0]
     with pytest.raises(recoup.RecoupError, match="The robot failed with ZeroDivisionError"):
         recoup.record_rollouts(task, Towards(), store=store)

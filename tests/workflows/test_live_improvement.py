@@ -8,6 +8,7 @@ import recoup
 from recoup.core.errors import ContractError, StoppedError
 from recoup.workflows import live
 from recoup.workflows.improvement import history, method
+from recoup.workflows.improvement.lerobot import LeRobotTrainer
 
 SETTINGS = recoup.ImproveSettings(
     scenes=4,
@@ -69,3 +70,8 @@ def test_an_attempt_that_was_killed_before_its_first_sample_is_charged(tmp_path)
                 transaction.open_attempt(metadata={"improvement": "run", "round": 1} | marks)
         kept = [history.attempts_of(store, "run", 1, checks=each) for each in (False, True)]
     assert [history.Spent().after(each).resets for each in kept] == [1, 2]
+
+
+def test_a_checkpoints_critic_is_given_its_pictures():
+    learner = LeRobotTrainer(puck_task()[0], Towards(), None, None, ())
+    assert learner.reading(SETTINGS).viewing.cameras == (CAMERA,)

@@ -124,7 +124,7 @@ class RunningAttempt:
         self._before: deque[Observation] = deque()
         self.states = [self.world.observation]
         self.actions: list[Floats] = []
-        self.alarmed = False
+        self.alarmed, self.chunk_steps = False, 0
         self.limited = 0
         """How many of its actions the limits have changed."""
         if self.monitor:
@@ -159,6 +159,7 @@ class RunningAttempt:
 
     def follow(self, chunk: Floats) -> None:
         """Execute a chunk, or as much of it as comes before the attempt stops."""
+        self.chunk_steps = max(self.chunk_steps, len(chunk))
         remembered = self.inputs.history - 1 if self.inputs else 0
         self._before = deque(self._before, remembered)
         for done, action in enumerate(self.perturb(chunk)):

@@ -15,6 +15,8 @@ PRIVILEGED = "privileged"
 """The stream of what only a simulator knows, and the metadata key of a policy that was shown it."""
 INSTRUCTION = "task_text"
 """The metadata key of a task's text, in an attempt whose task is only a short name."""
+CHUNK_STEPS = "chunk_steps"
+"""The metadata key of the most actions that the policy gave at one decision."""
 CAMERA_EVERY = "camera_every"
 """The metadata key of the steps from one picture to the next, where that is more than one."""
 

@@ -161,7 +161,7 @@ class Experience:
         origins = tuple(dict.fromkeys(self.origins + other.origins))
         whole = self.whole and other.whole
         both = replace(self, trajectories=(*self, *added), origins=origins, whole=whole)
-        return both if self else replace(both, decisions=other.decisions)
+        return both if self else replace(both, decisions=other.decisions, rate_hz=other.rate_hz)
 
     @property
     def tasks(self) -> tuple[str, ...]:

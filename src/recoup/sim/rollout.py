@@ -21,7 +21,7 @@ from recoup.core.control import (
 from recoup.core.episode import Episode, Source
 from recoup.core.errors import UsageError
 from recoup.core.label import Label, is_assisted
-from recoup.core.observation import CAMERA_EVERY, INSTRUCTION, PRIVILEGED, STATE, WRIST
+from recoup.core.observation import CAMERA_EVERY, CHUNK_STEPS, INSTRUCTION, PRIVILEGED, STATE, WRIST
 from recoup.core.policy import CHUNK, AnyPolicy, Monitor, PolicyInputs
 from recoup.core.senses import inputs_of, is_privileged, require_monitor, require_task
 from recoup.core.statistics import Rate
@@ -69,6 +69,7 @@ class Rollout:
     alarmed: bool | None = None
     id: str | None = None
     camera_every: int = 1
+    chunk_steps: int = 0
 
     @classmethod
     def of(
@@ -91,7 +92,8 @@ class Rollout:
         privileged = not scripted and is_privileged(attempt.inputs, task.spaces)
         states, filmed = np.array(attempt.states), (attempt.pictures, attempt.chunks)
         marks = privileged, attempt.alarmed if attempt.monitor else None
-        kept = attempt.attended.kept if attempt.attended else None, attempt.camera_every
+        id = attempt.attended.kept if attempt.attended else None
+        kept = id, attempt.camera_every, attempt.chunk_steps
         return cls(task, scene, states, actions, label, noise, collided, *filmed, *marks, *kept)
 
     def unfilmed(self) -> Self:
@@ -154,6 +156,8 @@ class Rollout:
             known[PRIVILEGED] = True
         if self.pictures and self.camera_every > 1:
             known[CAMERA_EVERY] = self.camera_every
+        if self.chunk_steps > 1:
+            known[CHUNK_STEPS] = self.chunk_steps
         if self.pictures and spaces.instruction:
             known[INSTRUCTION] = spaces.instruction
         if np.isfinite([spaces.low, spaces.high]).all():

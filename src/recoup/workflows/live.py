@@ -24,6 +24,7 @@ from recoup.core.settings import Settings, parse_settings, parse_toml
 from recoup.core.statistics import Rate
 from recoup.core.vocabulary import Outcome
 from recoup.core.world import Task
+from recoup.evaluate.regression.robot import succeeded
 from recoup.runtime.files import read_settings
 from recoup.sim.scenes import FILE_PREFIXES, is_task_file
 from recoup.sim.tasks import open_task
@@ -135,6 +136,12 @@ def was_cut(attempt: Record) -> bool:
     return attempt.metadata.get("ended_by") in (None, "stop")
 
 
+def won(attempt: Record) -> bool:
+    """Whether it succeeded unaided, by its outcome, or where it has none, by the judge's word."""
+    judged = attempt.outcome is Outcome.UNKNOWN and attempt.metadata.get("ended_by") == "success"
+    return judged or succeeded(attempt)
+
+
 class Sitting(NamedTuple):
     """A run's `metadata`, the scenes that succeeded `before` this sitting, and the outcomes then
     that were `model_labelled`.
@@ -161,9 +168,8 @@ def sitting(task: Task, store: Store | None, scenes: int, *arguments: object) ->
             break
     if done:
         log.warning("Going on with a run that was stopped after %d of %d scenes.", done, scenes)
-    won = sum(each.metadata["ended_by"] == "success" for each in attempts)
     judged = sum(each.outcome is Outcome.UNKNOWN for each in attempts)
-    return Sitting({RUN: run}, Rate(won, done), judged)
+    return Sitting({RUN: run}, Rate(sum(map(won, attempts)), done), judged)
 
 
 def _judged(store: Store, encoder: str | None, id: str) -> Label | None:

@@ -131,6 +131,8 @@ def test_improve_learns_to_steer_the_server_and_checks_that_on_the_robot(tmp_pat
         done = recoup.improve(task, address, recoup.ImproveSettings(**small, **check), resets=12)
     (played,) = done.rounds
     assert played.buffers == {"demonstrations": 0, "successes": 2, "failures": 2}
+    card = recoup.ValueModel.load("improvement/critic.safetensors").card
+    assert (card.settings.chunk, card.rate_hz) == (10, RATE)
     assert played.before == played.after == (True, True)
     assert done.spent.steps == done.spent.resets * task.horizon
     assert max(np.abs(arm.path).max(), 10 * np.abs(arm.sent).max()) < 1 + 1e-9

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recoup.core.errors import RecoupError, RobotError
+from recoup.core.errors import ContractError, RecoupError, RobotError
 from recoup.core.motion import VELOCITY_LASTS, ActionLimits
 from recoup.core.stream import Floats
 from recoup.core.world import World
@@ -29,8 +29,23 @@ class Drive:
         """For how long in all the robot has waited for actions that were due."""
         self._due: float | None = None
         self._look_s = 0.0
+        self._left: Floats | None = None
         self._lock = threading.RLock()
         self._lapse: threading.Timer | None = None
+
+    def begin(self, limits: ActionLimits) -> None:
+        """Look afresh for a motion. A joint that was moved at rest goes on from where it is now.
+
+        One that only lags, as a gripper on its object does, goes on from its last command.
+        """
+        if limits.lacking or not (joints := limits.joints):
+            raise ContractError(*limits.lacking)
+        self.limits = limits
+        self.look()
+        if (sent := self.commanded) is not None and self._left is not None:
+            at, left = joints.at(self.world.observation), joints.at(self._left)
+            moved = ~joints.relative & (np.abs(at - sent) > np.abs(left - sent) + joints.travel)
+            self.commanded = np.where(moved, at, sent)
 
     def wait(self) -> None:
         """Return when the next action is due."""
@@ -71,7 +86,7 @@ class Drive:
         with self._lock, faults():
             self._cancel()
             self._brake()
-            self._due = None
+            self._due, self._left = None, np.array(self.world.observation)
             optional(self.world, "halt")()
 
     def _under_way(self) -> bool:

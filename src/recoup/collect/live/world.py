@@ -204,10 +204,9 @@ class LiveWorld:
         """What was said while the robot was at rest halts it, unless it fits with going on."""
         said = self._person.heard()
         self._person.raise_if_stopped()
-        self.drive.limits = limits
         self.interrupted = any(x.verb not in _GOING_ON or x.recoverable is False for x in said)
         self._person.show(prompt)
-        self.drive.look()
+        self.drive.begin(limits)
 
     def _rest(self) -> None:
         self.drive.rest()

@@ -45,8 +45,9 @@ class LeRobotTrainer(Learner):
     options: Sequence[str]
 
     def reading(self, settings: ImproveSettings) -> BufferReading:
-        """The trainer reads the pictures for itself."""
-        return super().reading(settings)._replace(viewing=Viewing(()))
+        """Pictures are loaded only for a critic: the trainer reads them for itself."""
+        reading = super().reading(settings)
+        return reading if settings.needs_critic else reading._replace(viewing=Viewing(()))
 
     def check_folder(self) -> None:
         """See `Learner`."""

@@ -1,12 +1,15 @@
 """The learning method: what judges the attempts, what steers the collection, and the update."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from recoup.core.motion import ActionLimits
+from recoup.core.observation import CHUNK_STEPS
 from recoup.core.policy import AnyPolicy
 from recoup.core.world import Task
 from recoup.learn.actions import outputs_of
 from recoup.learn.deploy import PreparedPolicy
+from recoup.learn.experience import Trajectory
 from recoup.learn.guidance import Guide, steered
 from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.critic import train_critic
@@ -110,12 +113,18 @@ def next_value(
         return None
     if usable.cameras and not has_both_of_a_task(usable):
         return None
-    return train_value(buffers.everything, value_settings(policy, settings), device=device)
+    own = value_settings(policy, settings, buffers.successes + buffers.failures)
+    return train_value(buffers.everything, own, device=device)
 
 
-def value_settings(policy: AnyPolicy, settings: ImproveSettings) -> ValueSettings:
-    """With the run's seed, and a chunk that fits the policy."""
+def value_settings(
+    policy: AnyPolicy, settings: ImproveSettings, attempts: Iterable[Trajectory] = ()
+) -> ValueSettings:
+    """With the run's seed and the policy's chunk. Only `attempts` show a server's."""
     own, outputs = {"seed": settings.seed}, outputs_of(policy)
     if outputs and not outputs.executes <= settings.value.chunk <= outputs.predicts:
         own["chunk"] = outputs.executes
+    elif not outputs:
+        shown = (int(str(each.metadata.get(CHUNK_STEPS, 0))) for each in attempts)
+        own["chunk"] = max([settings.value.chunk, *shown])
     return settings.value.model_copy(update=own)

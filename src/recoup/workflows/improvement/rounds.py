@@ -13,7 +13,6 @@ from recoup.core.contract import Contract
 from recoup.core.errors import UsageError
 from recoup.core.motion import ActionLimits
 from recoup.core.vocabulary import Outcome
-from recoup.evaluate.regression.robot import succeeded
 from recoup.learn.deploy import PreparedPolicy
 from recoup.learn.experience import Experience
 from recoup.learn.retry.critic import ChunkCritic
@@ -37,7 +36,7 @@ from recoup.workflows.improvement.history import (
 )
 from recoup.workflows.improvement.learners import Learner
 from recoup.workflows.improvement.settings import Budget, ImproveSettings
-from recoup.workflows.live import was_cut
+from recoup.workflows.live import was_cut, won
 from recoup.workflows.retries import keep_retried
 
 
@@ -121,14 +120,13 @@ class NextRound:
         self._say("learning")
         critic = self._critic(buffers := self._buffers(self._number))
         judged = [a for a in attempts if a.outcome is Outcome.UNKNOWN and not was_cut(a)]
-        successes = [a for a in judged if a.metadata["ended_by"] == "success"]
-        won = Counter(a.retry_of is None for a in (*successes, *filter(succeeded, attempts)))
+        at_once = Counter(a.retry_of is None for a in filter(won, attempts))
         return Round(
             number=self._number,
             spent=self.run.spent.after(attempts),
-            first_time=won[True],
-            recovered=won[False],
-            failed=sum(each.retry_of is None for each in attempts) - won.total(),
+            first_time=at_once[True],
+            recovered=at_once[False],
+            failed=sum(each.retry_of is None for each in attempts) - at_once.total(),
             model_labelled=len(judged),
             releases=tuple(origin.release for origin in buffers.everything.origins),
             buffers={name: len(held) for name, held in vars(buffers).items()},
