@@ -196,14 +196,10 @@ def test_what_does_not_fit_ends_the_run(store, eager, keys, options, said):
     assert np.any(arm.sent) == ("leaves_at" in keys)
 
 
-def test_a_server_is_reached_as_it_is_made_ready_and_gives_what_the_client_executes(eager):
-    with recoup.OpenpiTask(TASK, seconds=1, contract=limits("delta"), executed=EXECUTED) as task:
-        seen = recoup.Observation({}, TASK)
-        task.body.request = {}
-        assert policy_for(task, eager[0]).act([seen], [None]).shape == (1, EXECUTED, 2)
-        task.body.close()
-        with policy_server(key="unknown") as locked, pytest.raises(RecoupError, match="HTTP 401"):
-            policy_for(task, locked)
+def test_a_server_is_reached_as_it_is_made_ready():
+    task = recoup.OpenpiTask(TASK, seconds=1, contract=limits("delta"))
+    with policy_server(key="unknown") as locked, pytest.raises(RecoupError, match="HTTP 401"):
+        policy_for(task, locked)
 
 
 def test_the_command_refuses_a_file_without_limits(tmp_path):

@@ -17,7 +17,10 @@ PERIODS = {"hour": "%H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m
 
 _FIRST = ("task", "condition", "operator", "shift", "robot")
 _MOST_GROUPS = 30
-_MEASUREMENT = re.compile(r".*_(s|ms|mm|at|index)|split|trial|sheet_row|rights|privacy")
+_MEASUREMENT = re.compile(
+    r".*_(s|ms|mm|at|index)|(chunk|limited|withdrawal)_steps|steps_after"
+    r"|split|trial|sheet_row|rights|privacy"
+)
 
 
 class Grouped(Protocol):

@@ -92,8 +92,6 @@ class OpenpiTask(LiveTask):
     def relay_to(self, server: "OpenpiPolicy") -> None:
         """Have a server sent the client's requests as they are, and the client its metadata."""
         self.body.server, server.request = server, lambda _: self.body.request
-        if server.options.steps is None:  # So that a value model judges what is executed.
-            server.options = server.options.model_copy(update={"steps": self.spaces.stride})
 
 
 class _Client(RobotBody):
