@@ -34,14 +34,14 @@ def attend(connection):
 
 
 def observe(robot, step):
-    """What each of openpi's examples sends."""
+    """The keys of each of openpi's examples. Attempts of one run must have states of one width."""
     one, other = (np.roll(SCENE, step, axis).astype(np.uint8) for axis in (0, 1))
-    joints = np.sin(step / 9 + np.arange(14))
+    joints = np.sin(step / 9 + np.arange(8))
     return {
         "libero": {
             "observation/image": one,
             "observation/wrist_image": other,
-            "observation/state": joints[:8],
+            "observation/state": joints,
         },
         "droid": {
             "observation/exterior_image_1_left": one,
