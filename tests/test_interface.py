@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import learning, prediction
 from support.campaigns import plan
+from support.robots import Towards, puck_task
 from support.store import fill_store
 
 import recoup
@@ -103,6 +104,9 @@ OPENING = {
     "predict": lambda at: recoup.predict(_predictor(at.with_name("other")), store=at),
     "prepare_trials": lambda at: recoup.prepare_trials(QUESTION, at.with_name("a.csv"), store=at),
     "prove": lambda at: recoup.prove(QUESTION, recoup.ProofMethod(learning.GATE), store=at),
+    "run_live_suite": lambda at: recoup.run_live_suite(
+        "suite", Towards(), task=puck_task()[0], store=at
+    ),
     "run_suite": lambda at: recoup.run_suite("suite", learning.Veering(), store=at),
     "strength_from_trials": lambda at: recoup.strength_from_trials("a", None, store=at),
     "suite_results": lambda at: recoup.suite_results("campaign", store=at),

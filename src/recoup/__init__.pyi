@@ -134,5 +134,6 @@ from .workflows.proxy.driven import OpenpiTask as OpenpiTask
 from .workflows.proxy.serving import Proxy as Proxy
 from .workflows.retries import record_retries as record_retries
 from .workflows.rollouts import record_rollouts as record_rollouts
+from .workflows.suites import run_live_suite as run_live_suite
 
 __version__: str

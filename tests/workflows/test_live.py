@@ -192,7 +192,7 @@ def test_a_killed_run_loses_no_attempt_and_goes_on_from_the_terminal(store):
     assert sitting(robot, *[("Attempt 1", 1, "s")] * 3).before is None
 
 
-def test_a_slip_of_the_hand_halts_and_never_starts(store):
+def test_a_slip_of_the_hand_halts_and_never_starts(store, caplog):
     task, robot, person = puck_task(("Attempt 1", 0, "wait!"), ("How did", 0, "r"), steps=3)
     person.script += [("Attempt 1", 2, ""), ("How did", 0, "a")]
     done = recoup.record_retries(task, Towards(), AGAIN, episodes=2, store=store)
@@ -202,6 +202,10 @@ def test_a_slip_of_the_hand_halts_and_never_starts(store):
     with pytest.raises(recoup.StoppedError):
         recoup.record_rollouts(task, Towards((0, 0)), store=store)
     assert endings(store)[2:] == [("safety_stop", "stop")] and max(robot.sent[2]) < 0.2
+    person.script += [("Scene", 0, "q")]
+    with pytest.raises(recoup.StoppedError):
+        recoup.record_rollouts(task, Towards((0, 0)), store=store)
+    assert "stopped after 1 of 100 scenes" in caplog.text
 
 
 class Leader:
@@ -253,6 +257,36 @@ def test_a_safety_stop_is_recorded_and_all_steps_charged_wherever_it_comes(
         recoup.record_retries(task, Towards(), AGAIN, store=store)
     assert store.records()[-1].outcome == "safety_stop"
     assert Spent().after(store.records()) == Spent(resets=1, steps=charged)
+
+
+def test_a_suite_is_run_on_the_robot_goes_on_after_a_stop_and_keeps_a_history(store, monkeypatch):
+    recoup.record_rollouts(puck_task(steps=3)[0], Towards(), episodes=1, store=store)
+    (case,) = recoup.freeze_suite("known", recoup.Filter(), store=store).cases
+
+    def regress(*script, usual="s"):
+        task, _, person = puck_task(*script, usual=usual, steps=3)
+        monkeypatch.setattr("recoup.workflows.live.read_task", lambda _: task)
+        given = "--task", "robot.toml", "--policy", "p", "--trials", 2, "--store", store.path
+        ran = run("regress", "run", "known", *given)
+        return ran, sum(f"start of attempt {case.id}" in text for text in person.shown)
+
+    monkeypatch.setattr("recoup.learn.deploy.load_policy", lambda *_: Towards())
+    ran, asked = regress(("How did", 0, "s"), ("is running", 1, "q"))
+    assert (ran.status, asked) == (2, 2)
+    ran, asked = regress()
+    assert (ran.status, asked) == (0, 1) and "1 fixed" in ran.out
+    ran, asked = regress(("How did", 0, "f"), ("How did", 0, "s"))
+    assert "0 fixed" in ran.out and "the history" in ran.out and asked >= 2
+    assert all(each.held_out for each in store.records()[1:])
+    with pytest.raises(recoup.RecoupError, match="is live"):
+        recoup.run_suite("known", Towards(), task=puck_task()[0], store=store)
+
+
+def test_a_judge_without_its_encoder_is_refused_before_the_first_scene(store, tmp_path):
+    task, _, person = puck_task(outcomes="judge", encoder=str(tmp_path))
+    with pytest.raises(recoup.RecoupError):
+        recoup.record_rollouts(task, Towards(), store=store)
+    assert not person.shown
 
 
 def test_the_contracts_rule_gives_outcomes_and_nobody_is_asked(store):
@@ -379,3 +413,17 @@ def test_a_task_file_that_cannot_run_says_why(tmp_path, monkeypatch, text, said)
     (path := tmp_path / "robot.toml").write_text(text)
     ran = run("rollout", f"lerobot:{path}", "--policy", "p", "--store", tmp_path / "store")
     assert ran.status == 2 and said in ran.err and not (tmp_path / "store").exists()
+
+
+def test_a_task_file_is_read_as_people_type_it(store, tmp_path, monkeypatch):
+    text = (
+        'task = "Push\xa0it "\nseconds = 0.03\nfps = 100\nhome = {x.pos = -0.3}\nrobot.type = "p"\n'
+    )
+    text += "[contract.streams.action]\nlower = -1\nupper = 1\nmax_velocity = 10\n"
+    (path := tmp_path / "robot.toml").write_text(text, "utf-8-sig", newline="\r\n")
+    robot = Puck()
+    monkeypatch.setattr("recoup.workflows.live.device_from", lambda *_: robot)
+    monkeypatch.setattr("recoup.collect.live.lerobot.TerminalDesk", lambda: Person(robot))
+    done = recoup.record_rollouts(str(path), Towards(), episodes=2, store=store)
+    assert [each.task for each in store.records()] == ["Push it"] * 2
+    assert np.allclose([each.states[0] for each in done.rollouts], [[-0.3, 0], [-0.3, 0.3]])

@@ -33,7 +33,7 @@ def test_it_is_stopped_goes_on_and_lets_no_judge_promote(tmp_path, monkeypatch):
         return None
 
     def sitting(*script):
-        task, robot, person = puck_task(*script, outcomes="judge")
+        task, robot, person = puck_task(*script, outcomes="judge", encoder="pixels")
         with task:
             return recoup.improve(task, Towards((0.5, 0.5)), SETTINGS, resets=14), robot, person
 

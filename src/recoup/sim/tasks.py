@@ -12,7 +12,8 @@ def open_task(task: str | Task) -> Task:
     if is_task_file(task):
         raise UsageError(
             f"This takes a simulated task, and '{task}' names a live one.",
-            "A task file is for rollout, retry and improve. In Python, give a recoup.RobotTask.",
+            "A task file is for rollout, retry, improve and regress run. In Python, give a "
+            "recoup.RobotTask.",
         )
     if task.startswith(GYM_PREFIX):
         from recoup.sim.gym_task import GymTask

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, JsonValue, model_validator
@@ -22,6 +22,7 @@ from recoup.core.errors import ContractError, UsageError
 from recoup.core.label import Label
 from recoup.core.settings import Settings, parse_settings, parse_toml
 from recoup.core.statistics import Rate
+from recoup.core.values import DOTTED
 from recoup.core.vocabulary import Outcome
 from recoup.core.world import Task
 from recoup.evaluate.regression.robot import succeeded
@@ -35,6 +36,8 @@ from recoup.workflows.proxy.driven import ClientSettings, OpenpiTask
 
 RUN = "run"
 """The metadata key that the sittings of one run on a live task share."""
+CHECK = "check"
+"""The metadata key of what a trial is for: a suite's case, or fresh scenes."""
 
 _RUNS = RUN, "improvement"
 _TAUGHT, _FEWEST_OF_EACH = (Outcome.SUCCESS, Outcome.FAILURE), 5
@@ -51,7 +54,7 @@ class TaskFile(Settings):
     contract: Any = None
     outcomes: OutcomeSource = "person"
     encoder: str | None = None
-    home: dict[str, float] | None = None
+    home: Annotated[dict[str, float] | None, DOTTED] = None
     robot: dict[str, Any] | None = None
     teleop: dict[str, Any] | None = None
     openpi: ClientSettings | None = None
@@ -122,7 +125,7 @@ def recording(
     if not isinstance(task, LiveTask) or store is None:
         yield
         return
-    judge = partial(_judged, store, task.encoder) if task.outcomes == "judge" else None
+    judge = _judge(store, task.encoder) if task.outcomes == "judge" else None
     with task.recording(store, dataset, contract, metadata, judge):
         for last in store.by_id(store.ids(Filter(exactly={"task": (task.name,)}))[-1:]):
             same = any(last.metadata.get(k) == metadata[k] for k in _RUNS if k in metadata)
@@ -132,8 +135,9 @@ def recording(
 
 
 def was_cut(attempt: Record) -> bool:
-    """Whether a stop or a crash cut it off. It then says nothing of the policy."""
-    return attempt.metadata.get("ended_by") in (None, "stop")
+    """Whether a stop or a crash cut it off, so that it says nothing. A safety stop says much."""
+    cut = attempt.metadata.get("ended_by") in (None, "stop")
+    return cut and attempt.outcome is not Outcome.SAFETY_STOP
 
 
 def won(attempt: Record) -> bool:
@@ -160,9 +164,7 @@ def sitting(task: Task, store: Store | None, scenes: int, *arguments: object) ->
     if store is None or not isinstance(task, LiveTask):
         return Sitting({})
     recover(store)
-    plan = json.dumps([task.name, scenes, *arguments], sort_keys=True, default=repr)
-    for number in count(1):
-        run = f"{hashlib.sha256(plan.encode()).hexdigest()[:8]}-{number}"
+    for run in run_names(task.name, scenes, *arguments):
         attempts = [a for a in store.records(Filter(exactly={RUN: (run,)})) if not was_cut(a)]
         if (done := sum(each.retry_of is None for each in attempts)) < scenes:
             break
@@ -172,9 +174,21 @@ def sitting(task: Task, store: Store | None, scenes: int, *arguments: object) ->
     return Sitting({RUN: run}, Rate(sum(map(won, attempts)), done), judged)
 
 
-def _judged(store: Store, encoder: str | None, id: str) -> Label | None:
+def run_names(*arguments: object) -> Iterator[str]:
+    """The names of the first run of these arguments, the second, and so on."""
+    plan = json.dumps(arguments, sort_keys=True, default=repr)
+    return (f"{hashlib.sha256(plan.encode()).hexdigest()[:8]}-{number}" for number in count(1))
+
+
+def _judge(store: Store, encoder: str | None) -> Callable[[str], Label | None]:
+    from recoup.learn.judge.embedding import DEFAULT_ENCODER, Embedder
+
+    _ = Embedder(store, encoder or DEFAULT_ENCODER).method  # Missing weights must show at once.
+    return partial(_judged, store, encoder or DEFAULT_ENCODER)
+
+
+def _judged(store: Store, encoder: str, id: str) -> Label | None:
     """The judge's label. Nobody checks it before the robot acts on it, so it needs enough."""
-    from recoup.learn.judge.embedding import DEFAULT_ENCODER
     from recoup.learn.judge.outcomes import judge_outcomes, last_judgement
 
     own = {"task": (str(store.get(id).task),)}
@@ -182,6 +196,6 @@ def _judged(store: Store, encoder: str | None, id: str) -> Label | None:
     if min(map(store.count, kinds)) < _FEWEST_OF_EACH:
         return None
     with suppress(UsageError):
-        judge_outcomes(store, Filter(id=(id,)), encoder=encoder or DEFAULT_ENCODER)
+        judge_outcomes(store, Filter(id=(id,)), encoder=encoder)
     label = last_judgement(store.get(id).labels)
     return label if label and label.outcome else None

@@ -65,7 +65,7 @@ class RobotTask(LiveTask):
             raise UsageError("A robot needs a task and a time.", "Give its text, and seconds.")
         if outcomes == "environment":
             raise UsageError("A robot gives no outcomes.", "Choose person, rule or judge.")
-        robot = _Robot(rig, task.strip(), round(seconds * fps))
+        robot = _Robot(rig, " ".join(task.split()), round(seconds * fps))
         desks = [*([TerminalDesk()] if desks is None else desks), _Buttons(rig)]
         super().__init__(robot, contract=contract, outcomes=outcomes, encoder=encoder, desks=desks)
         for name in (home or {}).keys() - set(rig.joints):

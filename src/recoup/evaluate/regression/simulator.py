@@ -16,7 +16,7 @@ from recoup.core.errors import RecoupError, SuiteError, UsageError
 from recoup.core.policy import AnyPolicy
 from recoup.core.senses import PRIVILEGE, inputs_of, is_privileged
 from recoup.core.statistics import Rate
-from recoup.core.world import Spaces, Task, World
+from recoup.core.world import Spaces, Task, World, is_live
 from recoup.evaluate.regression.freezing import check_not_held_out
 from recoup.evaluate.regression.result import (
     CaseResult,
@@ -87,6 +87,10 @@ def restore(
     """The tasks by name, and why each case that cannot be restored cannot."""
     tasks, problems = dict[str, Task](), {}
     if task := given and open_task(given):
+        if is_live(task):
+            raise SuiteError(
+                f"'{task.name}' is live, so no start can be restored.", "Use recoup.run_live_suite."
+            )
         # What `gym:MODULE:ID` makes may have been recorded as `gym:ID`.
         tasks = dict.fromkeys((task.name, re.sub(":.*:", ":", task.name)), task)
     for case in cases:
@@ -127,10 +131,11 @@ def prepared(
     from recoup.learn.deploy import prepare
 
     ready = prepare(task, actor, value, strength=strength, best_of=best_of)
-    return ready.actor, _named(ready.metadata)
+    return ready.actor, policy_named(ready.metadata)
 
 
-def _named(said: Mapping[str, JsonValue]) -> str:
+def policy_named(said: Mapping[str, JsonValue]) -> str:
+    """A prepared policy in words, from its metadata."""
     steered = " steered by {value_model} at {guidance_strength}" * ("value_model" in said)
     return ("{policy}" + steered + ", best of {best_of}" * ("best_of" in said)).format_map(said)
 
@@ -214,10 +219,7 @@ def run_suite(
     unless `allow_skips`. `accept` is the reason to begin the history afresh with this run.
     """
     rounds(trials)
-    steered = [actor for actor, by in ((policy, value), (baseline, baseline_value)) if by]
-    check_steering(steered, strength, best_of)
-    if baseline_value and baseline is None:
-        raise UsageError("There is no baseline policy to steer.", "Give one with --baseline.")
+    check_arms(policy, baseline, value, baseline_value, strength, best_of)
     with opened(store) as held:
         suite = find_suite(held, suite)
         check_not_held_out(held, suite)
@@ -225,7 +227,7 @@ def run_suite(
         if not (cases := [case for case in suite.cases if case.id not in problems]):
             raise SuiteError(
                 f"No start of '{suite}' can be restored. {next(iter(problems.values()))}",
-                "For a real robot, use `recoup regress plan`.",
+                "For a real robot, give its file as --task, or use `recoup regress plan`.",
             )
 
         def runner(actor: Actor, steering: PathLike | None) -> tuple[CaseRunner, str]:
@@ -277,6 +279,21 @@ def run_suite(
         if record:
             keep_run(held, result)
     return result
+
+
+def check_arms(
+    policy: Actor,
+    baseline: Actor | None,
+    value: PathLike | None,
+    baseline_value: PathLike | None,
+    strength: float | None,
+    best_of: int | None,
+) -> None:
+    """Refuse a steering that has nothing to steer, or nothing to steer with."""
+    steered = [actor for actor, by in ((policy, value), (baseline, baseline_value)) if by]
+    check_steering(steered, strength, best_of)
+    if baseline_value and baseline is None:
+        raise UsageError("There is no baseline policy to steer.", "Give one with --baseline.")
 
 
 def _standards(runner: CaseRunner, cases: Sequence[str], trials: int) -> dict[str, CaseBaseline]:

@@ -1,7 +1,7 @@
 """`recoup regress`: freeze known failures, and see whether a policy brings them back."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -111,7 +111,10 @@ def run(
     best_of: BestOfOption = None,
     task: Annotated[
         str | None,
-        typer.Option(metavar="gym:MODULE:ID", help="Where an environment is registered."),
+        typer.Option(
+            metavar="FILE|gym:MODULE:ID",
+            help="A robot's task file, or where an environment is registered.",
+        ),
     ] = None,
     trials: Trials = 10,
     seed: Annotated[int, typer.Option(metavar="N", help="Picks every random draw.")] = 0,
@@ -130,34 +133,45 @@ def run(
     store: options.StoreOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Restore each start in the simulator and try a policy. Exits with 1 on a regression."""
+    """Try a policy on each start, in the simulator or on a robot. Exits with 1 on a regression."""
     from recoup.evaluate.regression.simulator import run_suite
     from recoup.runtime.executor import choose_executor
     from recoup.sim.operators import operator_named
+    from recoup.sim.scenes import is_task_file
 
     if (policy is None) == (operator is None):
         raise UsageError("Something must drive the arm.", "Give either --policy or --operator.")
     _check(junit, overwrite, accept)
-    with options.progress_bar("Trying the cases") as progress:
-        result = run_suite(
-            name,
-            policy or operator_named(operator or ""),
-            baseline=baseline,
-            value=value,
-            baseline_value=baseline_value,
-            strength=strength,
-            best_of=best_of,
-            task=task,
-            trials=trials,
-            seed=seed,
-            label=label,
-            allow_skips=allow_skips,
-            accept=accept or "",
-            record=record,
-            store=store,
-            executor=choose_executor(executor, workers),
-            progress=progress,
-        )
+    shared: dict[str, Any] = {
+        "baseline": baseline,
+        "value": value,
+        "baseline_value": baseline_value,
+        "strength": strength,
+        "best_of": best_of,
+        "trials": trials,
+        "seed": seed,
+        "label": label,
+        "accept": accept or "",
+        "record": record,
+        "store": store,
+    }
+    if task and is_task_file(task):
+        from recoup.workflows.suites import run_live_suite
+
+        if policy is None:
+            raise UsageError("A scripted operator drives only the simulator.", "Give --policy.")
+        result = run_live_suite(name, policy, task=task, **shared)
+    else:
+        with options.progress_bar("Trying the cases") as progress:
+            result = run_suite(
+                name,
+                policy or operator_named(operator or ""),
+                task=task,
+                allow_skips=allow_skips,
+                executor=choose_executor(executor, workers),
+                progress=progress,
+                **shared,
+            )
     _finish(result, junit, overwrite, as_json)
 
 

@@ -1,26 +1,11 @@
-"""A candidate against the policy in use: on fresh scenes, and then on the suites.
+"""A candidate against the policy in use: on fresh scenes, and then on the suites."""
 
-Each trial is kept as it ends, and its outcome is read from the store. So a check that was
-interrupted is simply run anew, and pays only for the trials that it lacks.
-"""
-
-import copy
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-from pydantic import JsonValue
-
-from recoup.collect.live.task import LiveTask
 from recoup.core.contract import Contract
-from recoup.core.ending import FAIR, Ending
-from recoup.core.errors import UsageError
-from recoup.core.motion import ActionLimits
-from recoup.core.statistics import Rate
-from recoup.core.world import Task, is_live
+from recoup.core.world import Task
 from recoup.evaluate.compare.margin import Standing, standing
 from recoup.evaluate.regression.freezing import (
     EmptySuiteError,
@@ -29,13 +14,10 @@ from recoup.evaluate.regression.freezing import (
     held_out_cases,
 )
 from recoup.evaluate.regression.result import SuiteResult, keep_run
-from recoup.evaluate.regression.robot import case_result, set_up, succeeded
-from recoup.evaluate.regression.simulator import restore, staged
-from recoup.evaluate.regression.suite import FROZEN, Suite, SuiteCase, find_suite
-from recoup.evaluate.regression.verdict import CaseBaseline, judge
+from recoup.evaluate.regression.robot import succeeded
+from recoup.evaluate.regression.suite import FROZEN, Suite, find_suite
 from recoup.learn.deploy import PreparedPolicy
-from recoup.learn.retry.runner import Retrier, RetrySettings
-from recoup.runtime.progress import Progress, silent
+from recoup.runtime.progress import Progress
 from recoup.sim.scenes import scenes
 from recoup.store.filter import Filter
 from recoup.store.record import Record
@@ -48,13 +30,12 @@ from recoup.workflows.improvement.history import (
     dataset_of,
 )
 from recoup.workflows.improvement.settings import Budget, ImproveSettings
-from recoup.workflows.retries import keep_retried
-from recoup.workflows.rollouts import filmed
+from recoup.workflows.live import CHECK
+from recoup.workflows.trials import KeptTrials
 
 _ARMS = "in use", "candidate"
 _FIRST_FRESH = 100_000  # The validation scenes before it are for choosing settings.
 _FEWEST_SCENES = 10
-_TRIES = 3
 
 
 def reserve_for(store: Store, run: Improvement, budget: Budget) -> int:
@@ -103,13 +84,12 @@ class PromotionCheck:
         settings, pairs = self._settings, list[tuple[bool, bool]]()
         rule = settings.validation, settings.margin, settings.error_rate
         skip = _FIRST_FRESH + self.store.count(Filter(exactly={"task": (self.task.name,)}))
-        begun = (
-            int(str(r.metadata["scene"])) for r in self._kept if r.metadata["check"] == "fresh"
-        )
+        begun = (int(str(r.metadata["scene"])) for r in self._kept if r.metadata[CHECK] == "fresh")
         first = min(begun, default=scenes("validation", 1, seed=settings.seed, skip=skip)[0])
+        trials = self._trials(reserved)
         while (found := standing(pairs, *rule)) is None:
             scene = first + len(pairs)
-            if not (pair := self._pair(self.task, scene, "fresh", len(pairs), reserved=reserved)):
+            if not (pair := trials.on_scene(self.task, scene, "fresh", len(pairs))):
                 return pairs, Standing.UNDECIDED
             pairs.append((succeeded(pair[0]), succeeded(pair[1])))
             self.progress(len(pairs), settings.validation)
@@ -132,97 +112,29 @@ class PromotionCheck:
         return suites
 
     def _on_suite(self, suite: Suite) -> SuiteResult:
-        """As `run_suite` judges it. A case is unfinished if its trials cannot be paid for."""
-        cases = {case.id: case for case in suite.cases}
-        tasks, problems = ({}, {}) if is_live(self.task) else restore(suite.cases, self.task)
-        pairs: dict[str, list[Sequence[Record]]] = defaultdict(list)
-
-        def candidate(ids: Sequence[str], trials: int) -> dict[str, list[bool]]:
-            for id in (id for id in ids if id not in problems):
-                while len(pairs[id]) < trials and (
-                    pair := self._on_case(cases[id], tasks, len(pairs[id]))
-                ):
-                    pairs[id].append(pair)
-            return {id: [succeeded(new) for _, new in pairs[id]] for id in ids}
-
-        def baseline(ids: Sequence[str], trials: int) -> dict[str, CaseBaseline]:
-            rates = {id: Rate.of(succeeded(old) for old, _ in pairs[id]) for id in ids}
-            return {id: CaseBaseline(r, r, grows=True) for id, r in rates.items() if r.total}
-
-        verdicts = judge(list(cases), candidate, baseline, self._settings.trials)
-        result = SuiteResult(
-            suite=suite,
-            policy=f"{self.run.name}, round {self.trained.number}",
-            baseline=self.run.policy,
-            trials=self._settings.trials,
-            cases=[case_result(cases[id], verdicts[id], [p[1] for p in pairs[id]]) for id in cases],
-            rollouts=2 * sum(map(len, pairs.values())),
-            seed=self._settings.seed,
-        )
+        policy = f"{self.run.name}, round {self.trained.number}"
+        result = self._trials(0).on_suite(suite, self._settings.trials, policy, self.run.policy)
         keep_run(self.store, result)
         return result
 
-    def _on_case(self, case: SuiteCase, tasks: Mapping[str, Task], trial: int) -> Sequence[Record]:
-        task = self.task if is_live(self.task) else staged(tasks[str(case.task)], case.setup)
-        return self._pair(task, case.scene or 0, case.id, trial, request=set_up(case))
+    def _trials(self, reserved: int) -> KeptTrials:
+        """Those that the budget pays for, if so many rollouts must be left."""
 
-    def _pair(
-        self, task: Task, scene: int, check: str, trial: int, reserved: int = 0, request: str = ""
-    ) -> Sequence[Record]:
-        """The old policy's trial and the new one's, or neither if the budget cannot pay for both.
+        def affords(trials: int, steps: int) -> bool:
+            left = self.budget.less(self.trained.spent.after(self._kept)).reserving(reserved)
+            return left.resets >= trials and left.steps >= trials * steps
 
-        They share their luck. Chance picks which goes first, and nobody is told.
-        """
-        draws = np.random.default_rng([self._settings.seed, trial, *check.encode()])
-        luck, order = int(draws.integers(2**31)), draws.permutation(len(_ARMS))
-        marks: list[dict[str, JsonValue]] = [
-            {"check": check, "trial": trial, "arm": arm} for arm in _ARMS
-        ]
-        for arm in order:
-            unfair = 0
-            while not self._trial(marks[arm]):
-                if unfair == _TRIES:
-                    raise UsageError(
-                        f"{_TRIES} attempts in a row were no fair trial. The last, "
-                        f"{self._kept[-1].id}, ended as '{self._kept[-1].ending}'.",
-                        "Label it or mend the rig, and run the same command again.",
-                    )
-                lacking = sum(not self._trial(each) for each in marks)
-                left = self.budget.less(self.trained.spent.after(self._kept)).reserving(reserved)
-                if left.resets < lacking or left.steps < lacking * task.horizon:
-                    return ()
-                self._attempt(_asking(task, request), scene, self.arms[arm], luck, marks[arm])
-                unfair += 1
-            request = request or "Set the scene as it was at the start of the last attempt."
-        return [record for each in marks if (record := self._trial(each))]
-
-    def _trial(self, marks: Mapping[str, JsonValue]) -> Record | None:
-        """On a robot, an abort, a disturbance or a defect is no trial. A safety stop is one."""
-        fair = (*FAIR, Ending.SAFETY_STOP) if is_live(self.task) else tuple(Ending)
-        own = (each for each in self._kept if marks.items() <= each.metadata.items())
-        return next((each for each in own if each.ending in fair), None)
-
-    def _attempt(
-        self, task: Task, scene: int, ready: PreparedPolicy, luck: int, marks: dict[str, JsonValue]
-    ) -> None:
-        contract, name = Contract.model_validate(self.run.start.contract), self.run.name
-        retrier = Retrier(
-            task,
-            ready.actor,
-            None,
-            RetrySettings(attempts=1),
-            ActionLimits.of(task, contract),
-            seed=luck,
-            film=filmed(task, ready.actor, None if is_live(task) else False),
+        return KeptTrials(
+            self.task,
+            dict(zip(_ARMS, self.arms, strict=True)),
+            Contract.model_validate(self.run.start.contract),
+            self._settings.seed,
+            self.store,
+            dataset_of(self.run.name, checks=True),
+            {"improvement": self.run.name, "round": self.trained.number},
+            self._kept,
+            affords,
         )
-        metadata = ready.metadata | marks
-        metadata |= {"improvement": name, "round": self.trained.number}
-        metadata["split"] = "validation"  # It keeps the attempt out of all training.
-        running, dataset = retrier.stream([scene]), dataset_of(name, checks=True)
-        _, (ids,) = keep_retried(
-            self.store, running, 1, metadata, dataset, contract, silent, task=task
-        )
-        self._kept.extend(self.store.by_id(ids))
 
     @cached_property
     def _kept(self) -> list[Record]:
@@ -231,13 +143,3 @@ class PromotionCheck:
     @cached_property
     def _settings(self) -> ImproveSettings:
         return ImproveSettings.of(self.run.start)
-
-
-def _asking(task: Task, request: str) -> Task:
-    """The task, which makes this request at its reset. No judge's word promotes a policy."""
-    if not isinstance(task, LiveTask):
-        return task
-    asking = task.staging(request) if request else copy.copy(task)
-    if asking.outcomes == "judge":
-        asking.outcomes = "person"
-    return asking

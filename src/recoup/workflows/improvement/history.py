@@ -19,6 +19,7 @@ from recoup.store.catalogue import Catalogue
 from recoup.store.filter import Filter
 from recoup.store.record import Record, Status
 from recoup.store.store import Store
+from recoup.workflows.live import CHECK
 
 STARTED, TRAINED, ROUND = "improvement.started", "improvement.trained", "improvement.round"
 
@@ -199,7 +200,7 @@ def attempts_of(store: Store, name: str, number: int, *, checks: bool) -> list[R
         derived=False,
         alternatives=(kept, Filter(status=(Status.OPEN, Status.CLOSED))),
     )
-    return [each for each in store.records(own) if ("check" in each.metadata) == checks]
+    return [each for each in store.records(own) if (CHECK in each.metadata) == checks]
 
 
 def dataset_of(name: str, *, checks: bool) -> str:

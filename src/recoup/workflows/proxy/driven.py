@@ -86,7 +86,8 @@ class OpenpiTask(LiveTask):
             raise UsageError("A robot needs a task and a time.", "Give its text, and seconds.")
         if outcomes == "environment":
             raise UsageError("A robot gives no outcomes.", "Choose person, rule or judge.")
-        body = _Client(task.strip(), seconds, contract := load_contract(contract), settings)
+        contract = load_contract(contract)
+        body = _Client(" ".join(task.split()), seconds, contract, settings)
         super().__init__(body, contract=contract, outcomes=outcomes, encoder=encoder, desks=desks)
 
     def relay_to(self, server: "OpenpiPolicy") -> None:
@@ -172,7 +173,7 @@ class _Client(RobotBody):
             raise RobotError("A request is text, and not openpi's.", "Send it with openpi-client.")
         self.request = unpack_message(asked.message)
         seen = with_state(read_request(self.request)[0])
-        if seen.task and untagged(seen.task).strip() != self.name:
+        if seen.task and untagged(seen.task).split() != self.name.split():
             raise RobotError(
                 f"The client's prompt is {seen.task!r:.200}, and the task is {self.name!r}.",
                 "Give both the same text.",
