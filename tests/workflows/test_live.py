@@ -427,3 +427,10 @@ def test_a_task_file_is_read_as_people_type_it(store, tmp_path, monkeypatch):
     done = recoup.record_rollouts(str(path), Towards(), episodes=2, store=store)
     assert [each.task for each in store.records()] == ["Push it"] * 2
     assert np.allclose([each.states[0] for each in done.rollouts], [[-0.3, 0], [-0.3, 0.3]])
+
+
+def test_the_metadata_that_the_console_is_reading_never_changes(store):
+    with recoup.Recorder(store) as recorder, recorder.attempt() as attempt:
+        shown = attempt.metadata
+        attempt.annotate(waited_s=1.0)
+    assert "waited_s" in attempt.metadata.keys() - shown.keys()

@@ -95,7 +95,7 @@ class Attempt(Capture):
     def annotate(self, **metadata: Any) -> None:
         """Add metadata. This writes to the ledger, so do it before or after the loop."""
         self._added |= self._hooks.annotate(metadata)
-        self.metadata |= self._added
+        self.metadata = self.metadata | self._added  # The console's thread may be reading it.
 
     def add_label(self, label: Label) -> None:
         """Keep another author's label too, such as a simulator's or a success detector's."""
