@@ -31,8 +31,8 @@ from recoup.sim.scenes import scenes
 from recoup.store.store import Store
 from steering.options import DEMONSTRATIONS
 
-ROUNDS = ((200, 0.12), (150, 0.0))
-"""Of the base policy's rollouts: how many, and their noise."""
+NOISY, PLAIN, NOISE = 200, 150, 0.12
+"""The base policy's rollouts in a round with noise and in one without, and the first noise."""
 VALIDATION, STRENGTHS = 100, (0.05, 0.1)
 CAMERAS = dict.fromkeys(SPACES.cameras, USUAL_SIZE)
 EACH_DECISION = PolicySettings().execute
@@ -61,6 +61,10 @@ def remembered(path, make):
         with replacing(path) as file:
             file.write(json.dumps(made).encode())
     return json.loads(path.read_text())
+
+
+def won(experience):
+    return sum(not t.negative for t in experience) / len(experience)
 
 
 @dataclass
@@ -121,12 +125,15 @@ class Run:
         return kept(self.folder / "policy.safetensors", ChunkPolicy, train)
 
     def experience(self):
-        """The demonstrations, and the rounds of rollouts."""
-        rounds = (
-            self.release(f"round-{block}", partial(self.roll_out, self.policy, count, block, noise))
-            for block, (count, noise) in enumerate(ROUNDS, 1)
-        )
-        return sum(rounds, self.demonstrations())
+        """The demonstrations and three rounds. The third's noise follows from what the first cost."""
+        noisy, plain = self.round(1, NOISY, NOISE), self.round(2, PLAIN, 0.0)
+        share = (won(noisy) + 0.01) / (won(plain) + 0.01)
+        noise = 2 * NOISE if share > 0.8 else NOISE / 3 if share < 0.4 else NOISE
+        return self.demonstrations() + noisy + plain + self.round(3, NOISY, noise)
+
+    def round(self, number, count, noise):
+        collect = partial(self.roll_out, self.policy, count, number, noise)
+        return self.release(f"round-{number}", collect)
 
     def successes(self):
         return (both := self.experience()).only(t for t in both if not t.negative)

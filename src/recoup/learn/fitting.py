@@ -56,9 +56,11 @@ class Ensemble(torch.nn.Module):
         self.weight = Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
         self.bias = Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, members: slice | None = None) -> Tensor:
         """Each member's layer on its own batch."""
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        if members is None:
+            return torch.baddbmm(self.bias, inputs, self.weight)
+        return torch.baddbmm(self.bias[members], inputs, self.weight[members])
 
 
 @contextmanager

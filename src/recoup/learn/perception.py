@@ -3,6 +3,9 @@
 By default a picture is told by its colours: how much there is of each, and where. That places an
 object two pixels wide, needs no download, and takes a few pictures to fit, but the things that
 matter must differ in colour. A pretrained encoder asks no such thing, and is far slower.
+
+With hundreds of episodes to learn from, a model can take in details too: how much of each colour
+lies near each point of a grid. Only they tell a red peg from the red arm above it.
 """
 
 import re
@@ -23,6 +26,7 @@ from recoup.core.observation import Observation
 from recoup.core.settings import Settings
 from recoup.core.stream import Picture
 from recoup.learn.encoder import EncoderCard, encoder_of, open_encoder
+from recoup.learn.fitting import Scaler
 from recoup.media.images import resized
 
 Array = NDArray[np.float32]
@@ -36,36 +40,52 @@ _LEVELS = 16  # Of red, of green and of blue.
 _FITTED_ON = 1000  # Pictures of each camera.
 _APART = 0.28  # Nearer colours are shades of one thing, between which a small one would flicker.
 _RARE = 20  # Pixels, in all of those.
+_GRID = 8  # Points along a side.
+_DETAILS = 320  # For each camera. The others hardly vary.
+_DETAILS_LENGTH = 5.0
 
 
 class SightCard(Settings):
     """`cameras` has the (height, width) at which each was recorded, and is seen at `side`.
 
-    An `encoder` gives `features` numbers for each picture.
+    An `encoder` gives `features` numbers for each picture. `details` end what is read.
     """
 
     cameras: dict[str, tuple[PositiveInt, PositiveInt]]
     side: int = Field(ge=16, le=512)
     encoder: EncoderCard | None = None
     features: int = Field(default=0, ge=0, le=2**16)
+    details: int = Field(default=0, ge=0, le=2**16)
+
+    @property
+    def outline(self) -> int:
+        """How many numbers it makes of one step's pictures, before the details."""
+        return _PER_CAMERA * len(self.cameras)
 
     @property
     def width(self) -> int:
-        """How many numbers it makes of one step's pictures."""
-        return _PER_CAMERA * len(self.cameras)
+        """How many with them."""
+        return self.outline + self.details
 
 
 class Sight(nn.Module):
-    """Holds the `palette` entry of every colour, or the main `axes` of an encoder's features."""
+    """Holds the `palette` entry of every colour, or the main `axes` of an encoder's features.
+
+    Its details are those `kept` of the grid's counts or the encoder's features, standardised alike.
+    """
 
     palette: Tensor
     axes: Tensor
+    kept: Tensor
 
     def __init__(self, card: SightCard) -> None:
         super().__init__()
         self.card = card
         self.register_buffer("palette", torch.zeros(_LEVELS**3, dtype=torch.uint8))
         self.register_buffer("axes", torch.zeros(len(card.cameras), card.features, _PER_CAMERA))
+        if card.details:
+            self.register_buffer("kept", torch.zeros(card.details, dtype=torch.long))
+            self.details = Scaler(card.details)
 
     @classmethod
     def fitted(
@@ -76,13 +96,7 @@ class Sight(nn.Module):
     ) -> Self:
         """To each episode's (steps, side, side, 3) pictures, by camera, at the first's side."""
         side = next(iter(episodes[0].values())).shape[1]
-        every = -(-sum(len(next(iter(own.values()))) for own in episodes) // _FITTED_ON)
-        some = [
-            np.concatenate(
-                [_at(own[name][n % every :: every], side, name) for n, own in enumerate(episodes)]
-            )
-            for name in cameras
-        ]
+        some = list(_some(episodes, cameras, side).values())
         card = SightCard(cameras=dict(cameras), side=side)
         if encoder == COLOURS:
             sight = cls(card)
@@ -95,8 +109,26 @@ class Sight(nn.Module):
         sight.axes[..., : axes.shape[1]] = axes[:, :_PER_CAMERA].mT
         return sight
 
+    def detailed(self, episodes: Sequence[Mapping[str, Picture]]) -> Self:
+        """The same, which also reads the details that vary most in these episodes."""
+        rows = torch.from_numpy(self._both(_some(episodes, self.card.cameras, self.card.side))[1])
+        count = min(_DETAILS * len(self.card.cameras), rows.shape[1])
+        variances, kept = rows.var(0, correction=0).topk(count)
+        sight = type(self)(self.card.model_copy(update={"details": count}))
+        sight.palette, sight.axes, sight.kept = self.palette, self.axes, kept
+        sight.details.centre = rows[:, kept].mean(0)
+        sight.details.spread *= variances.sum().sqrt().clamp(min=1e-6) / _DETAILS_LENGTH
+        return sight
+
     def read(self, pictures: Mapping[str, Picture]) -> Array:
         """(batch, `card.width`) for each camera's (batch, side, side, 3) pictures, of any side."""
+        outline, details = self._both(pictures)
+        if not self.card.details:
+            return outline
+        kept, centre, spread = (t.cpu().numpy() for t in (self.kept, *self.details.buffers()))
+        return np.hstack([outline, (details.take(kept, 1, mode="clip") - centre) / spread])
+
+    def _both(self, pictures: Mapping[str, Picture]) -> tuple[Array, Array]:
         if lacking := [name for name in self.card.cameras if name not in pictures]:
             raise ModelError(
                 f"The model reads '{lacking[0]}', but the episodes were loaded with "
@@ -108,7 +140,7 @@ class Sight(nn.Module):
             return _patches(np.stack(each, 1), self.palette.cpu().numpy())
         encode = encoder_of(self.card.encoder).encode
         rows = np.array([list(map(encode, own)) for own in each])
-        return np.hstack(list(rows @ self.axes.cpu().numpy()))
+        return np.hstack(list(rows @ self.axes.cpu().numpy())), np.hstack(list(rows))
 
     def look(self, observations: Sequence[Observation], reader: str) -> Array:
         """`read` for what a policy is shown."""
@@ -119,6 +151,18 @@ class Sight(nn.Module):
                 for name in self.card.cameras
             }
         )
+
+
+def _some(
+    episodes: Sequence[Mapping[str, Picture]], cameras: Collection[str], side: int
+) -> dict[str, Picture]:
+    every = -(-sum(len(next(iter(own.values()))) for own in episodes) // _FITTED_ON)
+    return {
+        name: np.concatenate(
+            [_at(own[name][n % every :: every], side, name) for n, own in enumerate(episodes)]
+        )
+        for name in cameras
+    }
 
 
 def _at(pictures: Picture, side: int, camera: str) -> Picture:
@@ -166,22 +210,25 @@ def _palette(pictures: Picture) -> Tensor:
     return entries.to(torch.uint8)
 
 
-def _patches(pictures: Picture, palette: NDArray[np.uint8]) -> Array:
-    """For (batch, camera, side, side, 3): each colour's area, and its middle within ±1."""
-    each = pictures.reshape(-1, *pictures.shape[2:])
-    found = np.empty((len(each), 3, _PALETTE), np.float32)
-    for row, picture in zip(found, each, strict=True):
-        entries = palette.take(_codes(picture).ravel(), mode="clip") % _PALETTE
-        row[:] = [np.bincount(entries, along, _PALETTE) for along in _places(len(picture))]
-    found[:, 1:] /= found[:, :1] + 0.3
-    found[:, 0] = np.log1p(found[:, 0]) / 4
-    return found.reshape(len(pictures), -1)
+def _patches(pictures: Picture, palette: NDArray[np.uint8]) -> tuple[Array, Array]:
+    """For (batch, camera, side, side, 3): each colour's area and middle within ±1, and the grid."""
+    each, colours = pictures.reshape(-1, *pictures.shape[2:]), np.arange(_PALETTE, dtype=np.uint8)
+    nearness, points = _nearness(each.shape[1]), np.linspace(-1, 1, _GRID, dtype=np.float32)
+    counts = np.empty((len(each), _PALETTE, _GRID, _GRID), np.float32)
+    for own, picture in zip(counts, each, strict=True):
+        masks = palette.take(_codes(picture), mode="clip") == colours[:, None, None]
+        own[:] = nearness.T @ masks.astype(np.float32) @ nearness
+    across, down = counts.sum(2), counts.sum(3)
+    area = across.sum(2)
+    parts = np.log1p(area) / 4, across @ points / (area + 0.3), down @ points / (area + 0.3)
+    return np.hstack(parts).reshape(len(pictures), -1), np.log1p(counts).reshape(len(pictures), -1)
 
 
 @cache
-def _places(side: int) -> tuple[NDArray[np.float64] | None, ...]:
-    along = np.linspace(-1, 1, side)
-    return None, np.tile(along, side), along.repeat(side)
+def _nearness(side: int) -> Array:
+    """(side, `_GRID`) shares of each pixel between the two points beside it."""
+    gaps = np.linspace(0, _GRID - 1, side, dtype=np.float32)[:, None] - np.arange(_GRID)
+    return np.maximum(1 - np.abs(gaps), 0, dtype=np.float32)
 
 
 def squared(picture: Picture, side: int, camera: str) -> Picture:

@@ -160,10 +160,11 @@ class ValueModel(Model):
         self.sight = card.sight and Sight(card.sight)
         self._local = states if settings.phases else 0
         if card.sight:
-            self._local = (perceived := states + card.sight.width) * (len(card.aims) > 1)
-            self.seen, self.aim = Scaler(card.sight.width), Aim(len(card.aims), perceived, states)
-            read = torch.cat([read, read.new_ones(card.sight.width), read])
-            states += perceived
+            outline, details = card.sight.outline, card.sight.details
+            self._local = (states + outline) * (len(card.aims) > 1)
+            self.seen, self.aim = Scaler(outline), Aim(len(card.aims), details, states)
+            read = torch.cat([read, read.new_ones(outline), read])
+            states += outline + states
         self.register_buffer("read", torch.ones(described) if described else read)
         self.register_buffer("usual_slope", torch.ones(()))
         self.first = Ensemble(members, described or states, width, gain=2.0)
@@ -190,11 +191,7 @@ class ValueModel(Model):
             return np.asarray(logits.sigmoid().mean(0).double().cpu().numpy())
 
     def features(self, observations: Seen | Trajectory, task: str | None = None) -> Array:
-        """Standardised states, drawn in where a failure has strayed far."""
-        return self.aimed(self.perceived(observations), task)
-
-    def perceived(self, observations: Seen | Trajectory) -> Array:
-        """The features that do not depend on the task. A trajectory has a picture in each row."""
+        """Standardised, and drawn in where a failure strays. A trajectory has a picture a row."""
         columns, given, seen = self.card.columns, observations, None
         if isinstance(given, Trajectory):
             seen = self.sight.read(given.pictures) if self.sight else None
@@ -206,16 +203,30 @@ class ValueModel(Model):
         elif self.sight:
             raise _no_pictures(self.sight)
         states = state_tensor(cast(ArrayLike, given), columns, self.read).cpu().numpy()
-        own = _drawn_in(states[:, self.kept], self.states)
-        return own if seen is None else np.hstack([own, _SEEN_WEIGHT * _drawn_in(seen, self.seen)])
+        return self.features_of(states, seen, task)
 
-    def aimed(self, perceived: Array, task: str | None) -> Array:
-        """The features, from those that were `perceived`."""
-        if not self.sight:
-            return perceived
+    def features_of(self, states: Array, seen: Array | None, task: str | None) -> Array:
+        """The same, from the states and what its `sight` has read."""
+        own = self.standardised(states)
+        if seen is None:
+            return own
+        outline, details = np.hsplit(seen, [len(self.seen.centre)])
         aims, name = self.card.aims, self._named(task) or ""
-        way = self.aim.way(perceived, aims.index(name) if name in aims else None)
-        return np.hstack([perceived, way])
+        way = self.aim.way(own, details, aims.index(name) if name in aims else None)
+        return np.hstack([own, _SEEN_WEIGHT * _drawn_in(outline, self.seen), way])
+
+    def standardised(self, states: Array) -> Array:
+        """The state's own features."""
+        return _drawn_in(states[:, self.kept], self.states)
+
+    @property
+    def judged(self) -> Numbers:
+        """For each action column, whether it counts.
+
+        Noise leaves grippers alone, so pictures cannot tell what a change to one would do.
+        """
+        columns = self.card.columns
+        return ~np.isin(range(len(columns.action)), columns.grippers if self.sight else ())
 
     def reading(self, shown: PolicyInputs | None) -> PolicyInputs | None:
         """What a policy and this model read together. Both read the same state."""
@@ -340,7 +351,7 @@ class Scorer:
     def __init__(self, model: ValueModel, task: str | None = None) -> None:
         self.model, self.task, self.course = model, task, model.course(task)
         self.centre, self.spread = _arrays(model.actions.centre, model.actions.spread)
-        self._varied = self.spread > _CONSTANT
+        self._varied, self.judged = self.spread > _CONSTANT, model.judged
         read, bias = model.told(model.number(task))
         self.first = _arrays(model.first.weight * read[:, None], model.first.bias + bias)
         self.second = _arrays(model.second.weight, model.second.bias)
@@ -369,7 +380,7 @@ class Lookahead:
     def __init__(self, scorer: Scorer, features: Numbers) -> None:
         self._scorer, seen = scorer, features
         self.demonstrated: Numbers | None = None
-        self.trust: Numbers | float = 1.0
+        self.trust: Numbers = scorer.judged
         if scorer.course:
             place = CoursePlace(scorer.course, features)
             seen = np.concatenate((features, place.description), 1)
@@ -377,7 +388,7 @@ class Lookahead:
         inner, inner_bias, outer, outer_bias = scorer.motion
         motion = MOTION_SCALE * (_silu(seen @ inner + inner_bias)[0] @ outer + outer_bias)
         motion = motion.reshape(len(features), -1, features.shape[1])
-        self._drift, self._gain = features + motion[:, 0], motion[:, 1:]
+        self._drift, self._gain = features + motion[:, 0], motion[:, 1:] * scorer.judged[:, None]
 
     def scores(self, moves: Numbers) -> Numbers:
         """Each member's score, (members, batch, options), for (batch, options, action) moves."""

@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from recoup.core.errors import ModelError
+from recoup.learn.aim import Watched
 from recoup.learn.course import CoursePlace, TaskCourse
 from recoup.learn.experience import Data, Experience, Trajectory, load_for_training
 from recoup.learn.fitting import device_named, fit, seeded
-from recoup.learn.perception import Sight
+from recoup.learn.perception import Array, Sight
 from recoup.learn.steps import Steps, allowed_actions, ended, fit_motion, steps_of, usually_ignored
 from recoup.learn.value import Scorer, ValueCard, ValueModel, ValueSettings
 from recoup.runtime.progress import Progress, silent
@@ -32,6 +33,7 @@ _JITTER, _WIDE_JITTER = 0.1, 0.2
 _WEIGHT_DECAY, _SIGHT_WEIGHT_DECAY = 0.3, 0.03
 _UNNAMED_SHARE = 0.5
 _PHASES = 24
+_ENDS = 4  # A success stops at its end, so without this weight, whatever lies further looks lost.
 
 _FEWEST, _MOST = 3, 50
 _SHORTEST = 0.25  # Of the median length. Anything shorter is a fragment.
@@ -71,6 +73,7 @@ def fit_value(
         settings = settings.model_copy(update={"chunk": 1})
     if sight := settings.sight_for(experience):
         settings = settings.model_copy(update={"side": sight.card.side})
+        sight = sight.detailed([trajectory.pictures for trajectory in experience])
         experience = experience.only(t.by_chunks(settings.chunk) for t in experience)
     absolute = usually_ignored(experience.columns)
     defaults = {"ignore": absolute, "phases": _PHASES if absolute and not sight else 0}
@@ -103,12 +106,14 @@ def fit_value(
         usual = np.concatenate([t.states for t in successes])
         model.states.fit_spread(torch.from_numpy(usual[:, model.kept]))
         model.actions.fit_range(allowed_actions(experience))
-        if sight:
-            _fit_sight(model, sight, successes)
+        seen = _fit_sight(model, sight, experience) if sight else {}
         if settings.phases:
             for task, shown in demonstrations(experience).items():
                 model.set_course(task, course_of(model, shown))
-        each = [(own := model.features(t, t.task), model.inputs(own, t.task)) for t in judged]
+        each = [
+            (own := model.features_of(t.states, seen.get(t), t.task), model.inputs(own, t.task))
+            for t in judged
+        ]
         features, inputs = (
             torch.from_numpy(np.concatenate(parts)).to(where) for parts in zip(*each, strict=True)
         )
@@ -125,12 +130,21 @@ def has_both_of_a_task(experience: Experience) -> bool:
     return any(t.task in failed and not t.negative for t in experience)
 
 
-def _fit_sight(model: ValueModel, sight: Sight, successes: Sequence[Trajectory]) -> None:
-    model.sight = sight
-    seen = np.concatenate([sight.read(trajectory.pictures) for trajectory in successes])
-    model.seen.fit_spread(torch.from_numpy(seen), least_share=0.5)
-    by_task = [[model.perceived(t) for t in successes if t.task == aim] for aim in model.card.aims]
-    model.aim.learn(by_task, 1 + model.card.settings.updates * 2 // 3)
+def _fit_sight(model: ValueModel, sight: Sight, experience: Experience) -> dict[Trajectory, Array]:
+    """Returns what it read of each trajectory."""
+    model.sight, outline = sight, sight.card.outline
+    seen = {trajectory: sight.read(trajectory.pictures) for trajectory in experience}
+    usual = np.concatenate([rows[:, :outline] for t, rows in seen.items() if not t.negative])
+    model.seen.fit_spread(torch.from_numpy(usual), least_share=0.5)
+
+    def watched(t: Trajectory) -> Watched:
+        return Watched(
+            seen[t][:, outline:], None if t.negative else model.standardised(t.states)[-1]
+        )
+
+    by_task = [[watched(t) for t in experience if t.task == aim] for aim in model.card.aims]
+    model.aim.learn(by_task, model.card.settings.updates)
+    return seen
 
 
 def _require_both(successes: int, negatives: int, left_out: int) -> None:
@@ -150,7 +164,7 @@ def _require_both(successes: int, negatives: int, left_out: int) -> None:
 def _fit_motion(
     model: ValueModel, settings: ValueSettings, steps: Steps, features: Tensor, inputs: Tensor
 ) -> None:
-    moves = model.actions(steps.moves)
+    moves = model.actions(steps.moves) * torch.from_numpy(model.judged).to(features)
 
     def reached(rows: Tensor) -> Tensor:
         drift, gain = model.outlook(features[rows], inputs[rows])
@@ -167,14 +181,16 @@ def _fit_values(
     outcomes = steps.succeeded * settings.discount ** (steps.left / settings.chunk)
     targets, done = outcomes, 0
     every = max(1, settings.updates // _TARGET_UPDATES)
-    draw = _sampler(steps.task, settings)
+    ends = steps.succeeded & (steps.left == 1) & bool(model.sight)
+    pool = torch.repeat_interleave(torch.where(ends, _ENDS, 1))
+    draw = _sampler(steps.task[pool], settings)
 
     def loss() -> Tensor:
         nonlocal targets, done
         if done and done % every == 0:
             targets = _blended(model, settings, steps, inputs, outcomes)
         done += 1
-        rows = draw()
+        rows = pool[draw()]
         unnamed = torch.rand(rows.shape, device=device) < unnamed_share
         task = torch.where(unnamed, -1, steps.task[rows])
         seen = inputs[rows]
