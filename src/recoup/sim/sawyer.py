@@ -59,7 +59,7 @@ _WITHDRAWAL_STEPS = 72  # At most, for the way back and again for the way home.
 LONGEST_WITHDRAWAL = 2 * _WITHDRAWAL_STEPS
 _FLICKER_STEPS = 6
 _ARRIVED_M, _LOOK_BACK_M = 0.005, 0.05
-_GAIN = 25
+_GAIN, _LAG_STEPS, _STILL_M = 25, 4, 0.001
 _BRUSH_M = 0.002
 _FINISH: dict[str, tuple[str | None, float]] = {
     "assembly": ("RoundNut", 0.12),
@@ -151,7 +151,7 @@ class SawyerWorld:
         self.steps = self._began = 0
         self.succeeded = self.ended = self.holding = self.collided = False
         self.observation = self._observe()
-        self._home = self.observation[HAND]
+        self._home, self._velocity = self.observation[HAND], np.zeros(3)
 
     @property
     def model(self) -> Any:
@@ -176,6 +176,7 @@ class SawyerWorld:
         mujoco.mj_step(model, data, env.frame_skip)
         mujoco.mj_kinematics(model, data)
         self.steps += 1
+        self._velocity = self._hand - self.observation[HAND]
         self.observation = seen = self._observe()
         contacts = data.contact.geom.tolist()
         self._path.append(seen[HAND])
@@ -250,21 +251,28 @@ class SawyerWorld:
         for _ in range(_WITHDRAWAL_STEPS):
             ways = np.subtract(path, self.observation[HAND])
             distances = np.linalg.norm(ways, axis=1)
-            if distances[0] < _ARRIVED_M:
+            if self._arrived(ways[0]):
                 return
             aim = np.argmax(distances <= max(_LOOK_BACK_M, distances.min()))
-            yield np.append(np.clip(_GAIN * ways[aim], -1, 1), grip)
+            yield self._along(ways[aim], grip)
 
     def _go_home(self) -> Iterator[Floats]:
         for _ in range(_WITHDRAWAL_STEPS):
             way = self._home - self.observation[HAND]
             if self.observation[GRIPPER] < 0.9:
                 way = np.zeros(3)
-            elif _length(way) < _ARRIVED_M:
+            elif self._arrived(way):
                 return
             elif way[2] > 0.08:
                 way[:2] = 0
-            yield np.append(np.clip(_GAIN * way, -1, 1), -1.0)
+            yield self._along(way, -1.0)
+
+    def _along(self, way: Floats, grip: float) -> Floats:
+        """The hand lags its target, and unless it brakes it overshoots by over a centimetre."""
+        return np.append(np.clip(_GAIN * (way - _LAG_STEPS * self._velocity), -1, 1), grip)
+
+    def _arrived(self, way: Floats) -> bool:
+        return _length(way) < _ARRIVED_M and _length(self._velocity) < _STILL_M
 
     def _load(self) -> Physics:
         shared = self._physics
