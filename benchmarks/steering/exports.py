@@ -1,6 +1,6 @@
 """What a trainer makes of failures, tagged or weighted row by row as an export marks them.
 
-The trainer is recoup's own, from scratch, on the demonstrations and both rounds of rollouts.
+The trainer is recoup's own, from scratch, on the demonstrations and the first two rounds of rollouts.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
 from recoup.release.recipe.model import Publishing
 from recoup.release.training import open_release
 from recoup.release.writing.signals import RowSignals
-from steering.pipeline import ROUNDS, SPACES
+from steering.pipeline import SPACES
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,14 @@ class Prompted:
         return self.policy.act(told, rngs)
 
 
+def collected(run):
+    return sum(run.first_rounds(), run.demonstrations())
+
+
 def stretches(run):
     """Each stretch of rows with one advantage, as a trajectory. They begin at a picture."""
-    loaded = {trajectory.id: trajectory for trajectory in run.experience()}
-    for name in ("demonstrations", *(f"round-{n + 1}" for n in range(len(ROUNDS)))):
+    loaded = {trajectory.id: trajectory for trajectory in collected(run)}
+    for name in ("demonstrations", "round-1", "round-2"):
         for sample in open_release(name, run.folder / "store").samples("train"):
             t, first = loaded[sample.attempt], 0
             signals = RowSignals(sample, Publishing(), SPACES.rate_hz)
@@ -44,12 +48,12 @@ def stretches(run):
 
 
 def trained(run, trajectories):
-    data = replace(run.experience().only(trajectories), whole=False)
+    data = replace(collected(run).only(trajectories), whole=False)
     return train_policy(data, PolicySettings(seed=run.seed))
 
 
 def successes_alone(run):
-    return trained(run, run.successes()), {}
+    return trained(run, [t for t in collected(run) if not t.negative]), {}
 
 
 def tagged(run):

@@ -124,9 +124,13 @@ class Run:
 
         return kept(self.folder / "policy.safetensors", ChunkPolicy, train)
 
+    def first_rounds(self):
+        """With noise, and without."""
+        return self.round(1, NOISY, NOISE), self.round(2, PLAIN, 0.0)
+
     def experience(self):
-        """The demonstrations and three rounds. The third's noise follows from what the first cost."""
-        noisy, plain = self.round(1, NOISY, NOISE), self.round(2, PLAIN, 0.0)
+        """The demonstrations and three rounds. The last's noise follows from what the first lost."""
+        noisy, plain = self.first_rounds()
         share = (won(noisy) + 0.01) / (won(plain) + 0.01)
         noise = 2 * NOISE if share > 0.8 else NOISE / 3 if share < 0.4 else NOISE
         return self.demonstrations() + noisy + plain + self.round(3, NOISY, noise)

@@ -18,6 +18,7 @@ from recoup.core.senses import inputs_of
 from recoup.core.stream import Floats
 from recoup.learn.actions import outputs_of, require_units, span_of
 from recoup.learn.course import Numbers
+from recoup.learn.experience import Trajectory
 from recoup.learn.policy import ChunkPolicy, Steer
 from recoup.learn.value import Lookahead, Method, Scorer, Seen, ValueModel
 
@@ -51,7 +52,7 @@ class Guide:
         """The value model on this task."""
         return Scorer(self.value, self.task)
 
-    def steer(self, observations: Seen) -> Steer:
+    def steer(self, observations: Seen | Trajectory) -> Steer:
         """What moves (batch, steps, action) chunks that start from these observations."""
         if not self.strength:
             return lambda chunks: chunks

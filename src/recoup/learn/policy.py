@@ -13,6 +13,7 @@ The denoiser is conditioned on a row of features: the state, what it sees in eac
 task's hashed words. For a policy on states alone, that row is the state.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -110,7 +111,7 @@ class ChunkPolicy(Model):
         widths = [settings.width] * settings.depth + [math.prod(self.shape)]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.sight = card.sight and Sight(card.sight)
-        self.seen = card.sight and Scaler(card.sight.width)
+        self.seen = card.sight and Scaler(card.sight.outline)
         perceived = (card.sight.width if card.sight else 0) + WORD_SLOTS * card.language
         self.from_sight = nn.Linear(perceived, settings.width, bias=False) if perceived else None
         self.predicted: Floats | None = None
@@ -122,6 +123,18 @@ class ChunkPolicy(Model):
         if self.from_sight is None:
             return None
         return PolicyInputs(card.cameras, card.columns.state, card.language)
+
+    def detailed(self, experience: Experience) -> Self:
+        """A copy that acts alike, but can learn from the details of these pictures too."""
+        if not (self.sight and self.seen and self.from_sight) or self.sight.card.details:
+            return copy.deepcopy(self)
+        sight = self.sight.detailed([trajectory.pictures for trajectory in experience])
+        wider = type(self)(self.card.model_copy(update={"sight": sight.card}))
+        outline, rest = self.from_sight.weight.tensor_split([sight.card.outline], 1)
+        unused = outline.new_zeros(len(outline), sight.card.details)
+        own = self.state_dict() | sight.state_dict(prefix="sight.")
+        wider.load_state_dict(own | {"from_sight.weight": torch.hstack([outline, unused, rest])})
+        return wider
 
     def features(self, observations: Seen) -> Floats:
         """What it makes of each observation, (batch, features): the state, sight and words."""

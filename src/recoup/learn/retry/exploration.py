@@ -29,13 +29,15 @@ class Perturbation(Settings):
     """An offset that follows a target: d = `smoothing` d + (1 - `smoothing`) target.
 
     Each target is held for `hold` steps. A `share` of them are Gaussian, of standard deviation
-    `size` where 1 is half an action's range; the rest are zero.
+    `size` where 1 is half an action's range; the rest are zero. With `varied`, each attempt's
+    size is that times the square of a uniform draw, so that some attempts suit a fussy task.
     """
 
     size: float = Field(default=0.1, ge=0, le=10)
     hold: int = Field(default=8, ge=1)
     smoothing: float = Field(default=0.7, ge=0, lt=1)
     share: float = Field(default=0.5, ge=0, le=1)
+    varied: bool = False
 
     def gentle(self) -> Self:
         """The same, at a size that suits a real joint unless one was given."""
@@ -43,9 +45,9 @@ class Perturbation(Settings):
 
     def offsets(self, scale: Floats, rng: np.random.Generator) -> Iterator[Floats]:
         """One offset for each step, without end. `scale` is what 1 means in each column."""
-        offset = np.zeros(len(scale))
+        offset, size = np.zeros(len(scale)), self.size * (rng.random() ** 2 if self.varied else 1)
         while True:
-            target = rng.normal(0, self.size * scale) * (rng.random() < self.share)
+            target = rng.normal(0, size * scale) * (rng.random() < self.share)
             for _ in range(self.hold):
                 offset = self.smoothing * offset + (1 - self.smoothing) * target
                 yield offset

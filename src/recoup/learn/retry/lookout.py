@@ -1,4 +1,4 @@
-"""A value model as a scene's critic: when to stop, how far to go back, and what is better."""
+"""What follows a scene's attempts: when to stop, how far to go back, and what is better."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from recoup.core.senses import inputs_of
 from recoup.core.settings import Settings
 from recoup.core.stream import Floats
 from recoup.core.world import Task
+from recoup.learn.retry.critic import ChunkCritic
 from recoup.learn.value import Scorer, Seen, ValueModel
 
 
@@ -24,46 +25,83 @@ class Backing(Settings):
     `found` of the value that it had there.
     """
 
-    lead: int = Field(default=16, ge=0)
-    found: float = Field(default=0.5, ge=0, le=1)
+    lead: int = Field(default=12, ge=0)
+    found: float = Field(default=0.3, ge=0, le=1)
 
 
-class SceneCritic:
-    """Follows one scene. For each step of its latest attempt, `seen` has what was last shown.
+class Lookout:
+    """With FAR's critic or none, it judges an attempt only afterwards, and always goes home."""
 
-    It `began_with` the value at its first decision.
-    """
+    def __init__(self, critic: ChunkCritic | None = None) -> None:
+        self._critic = critic
+
+    @property
+    def judge(self) -> "ChunkCritic | SceneCritic | None":
+        """What says which chunks are better."""
+        return self._critic
+
+    def watching(self, policy: AnyPolicy, attempt: RunningAttempt, alarm: float) -> Any:
+        """The policy for one attempt, which may stop at under this share of its best value."""
+        return policy
+
+    def values(self, attempt: RunningAttempt) -> Floats | None:
+        """The value before each of the attempt's steps, and after the last."""
+        return self._critic.values(np.array(attempt.states)) if self._critic else None
+
+    def shown(self, attempt: RunningAttempt) -> Any:
+        """What the policy had last been shown, at each step."""
+        return np.array(attempt.states) - attempt.drift
+
+    def go_back(self, attempt: RunningAttempt, backing: Backing | None) -> None:
+        """Make the arm ready for another attempt."""
+        withdraw(attempt.world, attempt.limits, attempt.budget)
+
+    def is_hopeless(self, attempt: RunningAttempt, share: float) -> bool:
+        """Whether the scene is left with under this share of its first value."""
+        return False
+
+
+class SceneCritic(Lookout):
+    """A value model at each decision. For each step of the latest attempt, it keeps `seen`."""
 
     def __init__(self, value: ValueModel, task: Task, policy: AnyPolicy) -> None:
+        super().__init__()
         self._value, self._task, self.actions = value, task.name, value.actions
         self._inputs = value.reading(inputs_of(policy))
         self._path: list[float] = []  # The values from the scene's start to the latest attempt's.
         self._values: list[float] = []
         self.seen: list[Any] = []
-        self._backed, self.began_with = 0, 0.0
+        self._backed, self._began_with = 0, 0.0
+
+    @property
+    def judge(self) -> "SceneCritic":
+        """See `Lookout`."""
+        return self
 
     def watching(self, policy: AnyPolicy, attempt: RunningAttempt, alarm: float) -> Any:
-        """The policy for one attempt, which stops at under this share of its best value."""
+        """See `Lookout`."""
         self._values, self.seen = [], []
 
         def note(seen: Any) -> None:
-            self.values(len(attempt.actions))
+            self._filled(len(attempt.actions))
             self._values.append(now := self._valued(seen))
             self.seen.append(seen)
-            self.began_with = self.began_with or now
+            self._began_with = self._began_with or now
             attempt.alarmed |= now < alarm * max(self._values)
 
         return _Watched(policy, self._value.reading(inputs_of(policy)), note)
 
-    def values(self, steps: int) -> Floats:
-        """The value before each of the attempt's first steps: that of its latest decision."""
-        for held in (self._values, self.seen):
-            held[:] = (held + held[-1:] * (steps - len(held)))[:steps]
-        return np.array(self._values)
+    def values(self, attempt: RunningAttempt) -> Floats:
+        """See `Lookout`. Each is that of the latest decision."""
+        return self._filled(len(attempt.states))
+
+    def shown(self, attempt: RunningAttempt) -> Any:
+        """See `Lookout`."""
+        return self.seen
 
     def go_back(self, attempt: RunningAttempt, backing: Backing | None) -> None:
         """After a failure, take the arm to its last good state if the world can, and else home."""
-        world, values = attempt.world, self.values(len(attempt.actions))
+        world, values = attempt.world, self._filled(len(attempt.actions))
         path, self._path = [*self._path, *values], []
         self._backed += 1
         if backing and len(values) and (back := getattr(world, "back", None)):
@@ -76,7 +114,11 @@ class SceneCritic:
                 ):
                     self._path = path[:-steps]
                     return
-        withdraw(world, attempt.limits, attempt.budget)
+        super().go_back(attempt, backing)
+
+    def is_hopeless(self, attempt: RunningAttempt, share: float) -> bool:
+        """See `Lookout`."""
+        return self.now(attempt) < share * self._began_with
 
     def now(self, attempt: RunningAttempt) -> float:
         """The value of the attempt's scene, as it is now."""
@@ -87,6 +129,11 @@ class SceneCritic:
         """As `ChunkCritic.gains`."""
         scorer = Scorer(self._value, self._task)
         return scorer.at(observations).gains(scorer.moves(chunks))
+
+    def _filled(self, steps: int) -> Floats:
+        for held in (self._values, self.seen):
+            held[:] = (held + held[-1:] * (steps - len(held)))[:steps]
+        return np.array(self._values)
 
     def _valued(self, seen: Any) -> float:
         return float(self._value.values([seen], self._task)[0])

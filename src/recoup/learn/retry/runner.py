@@ -24,7 +24,6 @@ from recoup.core.control import (
     ask_for_help,
     run_attempts,
     scene_over,
-    withdraw,
 )
 from recoup.core.episode import Episode
 from recoup.core.errors import ModelError, UsageError
@@ -42,7 +41,7 @@ from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.adaptation import Adaptation, Attribution, Blame, PolicyAdapter
 from recoup.learn.retry.critic import ChunkCritic
 from recoup.learn.retry.exploration import GENTLE, Perturbation, needs_gentleness
-from recoup.learn.retry.lookout import Backing, SceneCritic
+from recoup.learn.retry.lookout import Backing, Lookout, SceneCritic
 from recoup.learn.steps import OrNone, Patterns, columns_matching
 from recoup.learn.value import ValueModel
 from recoup.runtime.executor import Executor, LocalExecutor
@@ -165,8 +164,8 @@ class RetrySettings(Settings):
     simulator's object orientation, which is the same at every start and so misleads once it is not.
 
     A value model as the critic also ends an attempt that has under the share `alarm` of its best
-    value, and steers retries at the strength `lean`. A scene that is left with under the share
-    `give_up` of the value that it began with is not tried again.
+    value, and steers retries at the strength `lean`. Steering is then all that the first retry
+    gets. A scene that is left with under the share `give_up` of its first value is not tried again.
     """
 
     attempts: int = Field(default=5, ge=1, le=1000)
@@ -175,9 +174,9 @@ class RetrySettings(Settings):
     attribution: Attribution = Field(default_factory=Attribution)
     adaptation: OrNone[Adaptation] = Field(default_factory=Adaptation)
     perturbation: OrNone[Perturbation] = Field(default_factory=Perturbation)
-    alarm: float = Field(default=0.0, ge=0, lt=1)
+    alarm: float = Field(default=0.5, ge=0, lt=1)
     backing: OrNone[Backing] = Field(default_factory=Backing)
-    lean: float = Field(default=0.07, ge=0, le=10)
+    lean: float = Field(default=0.1, ge=0, le=10)
     give_up: float = Field(default=0.3, ge=0, le=1)
 
     def suited_to(self, task: Task) -> Self:
@@ -203,6 +202,7 @@ class Retrier:
     explore: Perturbation | None = None
     seed: int = 0
     film: Sizes = field(default_factory=dict)
+    camera_every: int = 1
 
     def __post_init__(self) -> None:
         spaces, inputs = self.task.spaces, inputs_of(self.policy)
@@ -253,7 +253,12 @@ class Retrier:
         policy, adapter, noise = self.policy, None, self.explore
         first, drift = world.observation, np.zeros(len(self._recentred))
         tries: list[RetryAttempt] = []
-        lookout = SceneCritic(self._value, self.task, policy) if self._value else None
+        critic = self.critic
+        lookout = (
+            SceneCritic(critic, self.task, policy)
+            if isinstance(critic, ValueModel)
+            else Lookout(critic)
+        )
         withdrawn = pairs = 0
         gave_up = False
         while True:
@@ -269,11 +274,12 @@ class Retrier:
                 monitor=None if final else self.monitor,  # Nothing better could follow the last.
                 task=self.task,
                 film=self.film,
+                camera_every=self.camera_every,
             )
             actor = self._steered(policy, again=bool(tries))
-            if lookout:
-                actor = lookout.watching(actor, attempt, 0 if final else settings.alarm)
-            run_attempts(actor, [attempt])
+            run_attempts(
+                lookout.watching(actor, attempt, 0 if final else settings.alarm), [attempt]
+            )
             rollout = Rollout.of(self.task, scene, attempt, noise.size if noise else 0.0)
             ended = RetryAttempt(
                 rollout=rollout,
@@ -281,31 +287,26 @@ class Retrier:
                 withdrawal_steps=withdrawn,
                 pairs=pairs,
             )
-            tries.append(last := self._blamed(ended, lookout))
+            tries.append(last := self._blamed(ended, partial(lookout.values, attempt)))
             if final or world.succeeded or scene_over(world, budget):
                 break
             before = world.steps
-            if lookout:
-                lookout.go_back(attempt, settings.backing)
-            else:
-                withdraw(world, self.limits, budget)
+            lookout.go_back(attempt, settings.backing)
             withdrawn = world.steps - before
             if scene_over(world, budget):
                 break
-            if lookout and lookout.now(attempt) < settings.give_up * lookout.began_with:
+            if lookout.is_hopeless(attempt, settings.give_up):
                 gave_up = True
                 tries += self._helped(scene, world, withdrawn)
                 break
-            if settings.adaptation and last.blame and isinstance(policy, ChunkPolicy):
-                critic = lookout or self.critic
-                assert isinstance(critic, ChunkCritic | SceneCritic)
-                adapter = adapter or PolicyAdapter(
-                    policy, critic, settings.adaptation, self.limits, learning
-                )
-                seen = lookout.seen if lookout else rollout.states - drift
-                pairs = adapter.learn(seen, rollout.actions, last.blame.steps)
+            noise, drift = None, self._recentred * (world.observation - first)
+            if self._guide and len(tries) == 1:
+                continue
+            noise, adaptation, judge = settings.perturbation, settings.adaptation, lookout.judge
+            if adaptation and judge and last.blame and isinstance(policy, ChunkPolicy):
+                adapter = adapter or PolicyAdapter(policy, judge, adaptation, self.limits, learning)
+                pairs = adapter.learn(lookout.shown(attempt), rollout.actions, last.blame.steps)
                 policy = adapter.policy
-            noise, drift = settings.perturbation, self._recentred * (world.observation - first)
         return Retried(scene=scene, tries=tries, steps=world.steps, gave_up=gave_up)
 
     def _helped(self, scene: int, world: World, withdrawn: int) -> list[RetryAttempt]:
@@ -318,26 +319,27 @@ class Retrier:
         return [RetryAttempt(rollout=rollout, ended_by=ended_by, withdrawal_steps=withdrawn)]
 
     def _steered(self, policy: AnyPolicy, *, again: bool) -> Any:
-        if again and self._value and self.settings.lean:
-            return steered(policy, Guide(self._value, self.settings.lean, self.task.name))
+        if again and self._guide:
+            return steered(policy, self._guide)
         return self.steer(policy) if self.steer else policy
 
     def _run_all(self, scenes: list[int]) -> list[Retried]:
         return [self.run(scene) for scene in scenes]
 
-    def _blamed(self, attempt: RetryAttempt, lookout: SceneCritic | None) -> RetryAttempt:
-        if self.critic is None or attempt.ended_by in ("success", "budget") or not attempt.steps:
+    def _blamed(self, attempt: RetryAttempt, values: Callable[[], Floats | None]) -> RetryAttempt:
+        if attempt.ended_by in ("success", "budget") or not attempt.steps:
             return attempt
-        if lookout:
-            values = lookout.values(attempt.steps + 1)
-        else:
-            values = self.critic.values(attempt.rollout.states)
-        blame = self.settings.attribution.blame(values)
+        blame = None if (each := values()) is None else self.settings.attribution.blame(each)
         return attempt.model_copy(update={"blame": blame, "critic": self._critic_name})
 
     @property
     def _value(self) -> ValueModel | None:
         return self.critic if isinstance(self.critic, ValueModel) else None
+
+    @cached_property
+    def _guide(self) -> Guide | None:
+        value, lean = self._value, self.settings.lean
+        return Guide(value, lean, self.task.name) if value and lean else None
 
     @cached_property
     def _recentred(self) -> Floats:

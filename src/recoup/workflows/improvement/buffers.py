@@ -78,7 +78,9 @@ def freeze_buffers(
     if not datasets:
         return Buffers(demonstrations, *[demonstrations.only(())] * len(_QUERIES))
     streams = [STATE, ACTION, *(reading.viewing.cameras or ())]
-    shared: dict[str, Any] = {"duplicates": "keep", "transform": {"keep": streams}}
+    # A release would take its slowest stream's rate, and a chunk would be another movement.
+    transform = {"keep": streams, "resample": {"rate_hz": task.spaces.rate_hz}}
+    shared: dict[str, Any] = {"duplicates": "keep", "transform": transform}
     if isinstance(task, LiveTask) and task.outcomes == "judge":
         shared["labels"] = {"judge_confidence": 0.5}  # Where it was unsure, a person was asked.
     if barred := _kept_for_judging(store, task.name, datasets):

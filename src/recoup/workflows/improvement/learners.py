@@ -118,7 +118,9 @@ class OwnWeights(Learner):
         assert isinstance(parent, ChunkPolicy)
         number = len(run.rounds) + 1
         return self.models.keep(
-            method.next_weights(parent, buffers, critic, settings, number, self.device or "cpu")
+            method.next_weights(
+                self.task, parent, buffers, critic, settings, number, self.device or "cpu"
+            )
         )
 
     def publish(self, run: Improvement) -> Path | None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import TypeVar
 
 from recoup.core.motion import ActionLimits
 from recoup.core.observation import CHUNK_STEPS
 from recoup.core.policy import AnyPolicy
-from recoup.core.world import Task
+from recoup.core.senses import inputs_of
+from recoup.core.settings import Settings
+from recoup.core.world import Task, is_live
 from recoup.learn.actions import outputs_of
 from recoup.learn.deploy import PreparedPolicy
 from recoup.learn.experience import Trajectory
@@ -24,23 +27,34 @@ from recoup.workflows.improvement.buffers import Buffers
 from recoup.workflows.improvement.settings import ImproveSettings
 from recoup.workflows.rollouts import filmed
 
+S = TypeVar("S", bound=Settings)
+
 _NEGATIVES_TO_LEAN = 5  # A critic that has seen no failures leads a policy astray.
-_GUIDED = 0.5  # A shift up the gradient goes further than the best of random ones.
+_GUIDED = 2 / 3  # A shift up the gradient goes further than the best of random ones.
 
 
-def suited_to(task: Task, settings: ImproveSettings) -> ImproveSettings:
-    """The same, with gentler defaults if the task needs them."""
-    if not needs_gentleness(task):
-        return settings
+def suited_to(task: Task, policy: AnyPolicy, settings: ImproveSettings) -> ImproveSettings:
+    """The same, with the defaults that the task and the policy need."""
+    if isinstance(policy, ChunkPolicy) and policy.inputs:
+        # What it is taught is only as good as the value model, which wants hundreds of scenes.
+        once = settings.retry.model_copy(update={"attempts": 1})
+        settings = _defaulting(settings, scenes=200, check_every=1, retry=once)
+    settings = _gentle(settings) if needs_gentleness(task) else settings
+    explore = settings.explore and _defaulting(settings.explore, varied=bool(inputs_of(policy)))
+    return settings.model_copy(update={"explore": explore, "retry": settings.retry.suited_to(task)})
+
+
+def _defaulting(settings: S, **defaults: object) -> S:
+    unset = {key: own for key, own in defaults.items() if key not in settings.model_fields_set}
+    return settings.model_copy(update=unset)
+
+
+def _gentle(settings: ImproveSettings) -> ImproveSettings:
     explore = settings.explore
     if explore and "explore" not in settings.model_fields_set:  # The default states its size.
         explore = explore.model_copy(update={"size": GENTLE})
-    gentle = {
-        "explore": explore and explore.gentle(),
-        "lean": settings.lean if "lean" in settings.model_fields_set else GENTLE,
-        "retry": settings.retry.suited_to(task),
-    }
-    return settings.model_copy(update=gentle)
+    settings = settings.model_copy(update={"explore": explore and explore.gentle()})
+    return _defaulting(settings, lean=GENTLE)
 
 
 def is_on_states(policy: AnyPolicy) -> bool:
@@ -69,11 +83,13 @@ def collector(
     limits: ActionLimits,
 ) -> Retrier:
     """What runs a round's scenes."""
-    steer, retry = ready.steer, settings.retry
+    steer, retry, policy = ready.steer, settings.retry, ready.plain
+    own = isinstance(policy, ChunkPolicy)
     if critic is None:
         retry = retry.model_copy(update={"adaptation": None})
     elif isinstance(critic, ValueModel):
-        steer = steer or partial(steered, guide=Guide(critic, settings.lean * _GUIDED, task.name))
+        if not (steer or own):  # Its own weights have learnt the steering.
+            steer = partial(steered, guide=_guide(task, critic, settings))
     elif settings.lean and critic.card.negatives >= _NEGATIVES_TO_LEAN:
         steer = partial(LeaningPolicy, critic=critic, limits=limits, spread=settings.lean)
     return Retrier(
@@ -86,10 +102,16 @@ def collector(
         explore=settings.explore,
         seed=settings.seed,
         film=filmed(task, ready.actor, None),
+        camera_every=policy.card.settings.execute if own and not is_live(task) else 1,
     )
 
 
+def _guide(task: Task, value: ValueModel, settings: ImproveSettings) -> Guide:
+    return Guide(value, settings.lean * _GUIDED, task.name)
+
+
 def next_weights(
+    task: Task,
     policy: ChunkPolicy,
     buffers: Buffers,
     critic: Critic | None,
@@ -99,7 +121,8 @@ def next_weights(
 ) -> ChunkPolicy:
     """One of recoup's own policies after round `number`."""
     seed = settings.seed + number
-    return updated(policy, buffers.imitated, critic, settings.update, seed=seed, device=device)
+    teacher = _guide(task, critic, settings) if isinstance(critic, ValueModel) else critic
+    return updated(policy, buffers.everything, teacher, settings.update, seed=seed, device=device)
 
 
 def next_value(

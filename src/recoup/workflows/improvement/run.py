@@ -186,7 +186,7 @@ def planned(
         )
     settled = {
         "demonstrations": learner.demonstrations(given["demonstrations"]),
-        "settings": method.suited_to(task, settings).model_dump(mode="json"),
+        "settings": method.suited_to(task, learner.policy, settings).model_dump(mode="json"),
         "policy": learner.first(),
         "scenes_before": store.count(Filter(exactly={"task": (task.name,)})),
     }
@@ -200,7 +200,7 @@ def check_same(
     changed = [key for key, value in given.items() if value and value != getattr(run.start, key)]
     began = ImproveSettings.of(run.start)
     if settings:
-        suited = method.suited_to(learner.task, settings)
+        suited = method.suited_to(learner.task, learner.policy, settings)
         if any(getattr(suited, k) != getattr(began, k) for k in settings.model_fields_set):
             changed.append("settings")
     if identity(learner.policy) not in (kept.fingerprint for kept in run.policies.values()):

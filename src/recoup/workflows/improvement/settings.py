@@ -29,7 +29,7 @@ class ImproveSettings(Settings):
     scenes: int = Field(default=50, ge=1, le=100_000)
     explore: OrNone[Perturbation] = Field(default_factory=lambda: Perturbation(size=0.15, share=1))
     lean: float = Field(default=0.15, ge=0, le=10)
-    retry: RetrySettings = Field(default_factory=lambda: RetrySettings(attempts=2))
+    retry: RetrySettings = Field(default_factory=lambda: RetrySettings(attempts=2, alarm=0))
     critic: CriticSettings = Field(default_factory=CriticSettings)
     update: Update = Field(default_factory=Update)
     value: ValueSettings = Field(default_factory=ValueSettings)
