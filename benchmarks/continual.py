@@ -1,10 +1,10 @@
-"""How fast `recoup improve` raises first-attempt success, by resets and by steps.
+"""How fast `recoup improve` raises first-attempt success, for its resets.
 
     python benchmarks/continual.py [--tasks a,b] [--seed N] [--work DIR] [--json]
 
 Both arms start from the guidance benchmark's camera policy, meet the same training scenes, and must
-pass the same checks to promote a policy. `far` is `improve` with its defaults. `fine_tuning` resets
-after each failure and imitates its successes; it gets twice the resets, and at least as many steps.
+pass the same checks to promote a policy. `far` is `improve` with its defaults. `fine_tuning` adds no
+noise and imitates its successes; it gets twice the resets.
 Each promoted policy then has one unsteered attempt at each test scene.
 """
 
@@ -20,51 +20,40 @@ from recoup.runtime.executor import LocalExecutor
 from recoup.workflows.improvement.run import improve
 from recoup.workflows.improvement.settings import ImproveSettings
 
-FINE_TUNING = {
-    "scenes": 75,
-    "explore": None,
-    "lean": 0,
-    "retry": {"attempts": 1},
-    "update": {"sharpness": 0},
-}
-BASELINES = ("fine_tuning", "fine_tuning_same_steps", "fine_tuning_twice_the_resets")
+FINE_TUNING = {"explore": None, "lean": 0, "update": {"sharpness": 0}}
+BASELINES = ("fine_tuning", "fine_tuning_twice_the_resets")
 
 
-def curve(run, arm, settings, *budgets):
+def curve(run, arm, settings, resets):
     """The test result of the policy in use after each round, with what had been spent by then."""
     own = replace(run, work=run.work / f"continual-{arm}")
     own.demonstrations()
-    for budget in budgets:
-        done = improve(
-            run.task,
-            run.policy,
-            ImproveSettings(seed=run.seed, **settings),
-            demonstrations=["demonstrations"],
-            out=own.folder,
-            store=own.folder / "store",
-            executor=run.executor,
-            **budget,
-        )
+    done = improve(
+        run.task,
+        run.policy,
+        ImproveSettings(seed=run.seed, **settings),
+        demonstrations=["demonstrations"],
+        out=own.folder,
+        store=own.folder / "store",
+        executor=run.executor,
+        resets=resets,
+    )
     points, tested = [], run.base()
     for each in done.rounds:
         if each.promoted:
             path = own.folder / f"policy-{each.number}.safetensors"
             tested = own.arm(f"round-{each.number}", lambda at=path: (ChunkPolicy.load(at), {}))
-        facts = each.model_dump(include={"promoted", "checks", "recovered"})
+        facts = each.model_dump(include={"promoted", "checks"})
         points.append(tested | each.spent.model_dump() | facts | {"arm": arm, "round": each.number})
     return points
 
 
 def one_run(run, resets):
     """The final results of each arm, and the points of both curves."""
-    far = curve(run, "far", {}, {"resets": resets})
-    steps = far[-1]["steps"]
-    tuned = curve(run, "fine_tuning", FINE_TUNING, {"resets": 2 * resets}, {"steps": steps})
-    least = ("resets", resets), ("steps", steps), ("resets", 2 * resets)
-    baselines = [
-        next((point for point in tuned if point[unit] >= size), tuned[-1]) | {"arm": name}
-        for name, (unit, size) in zip(BASELINES, least, strict=True)
-    ]
+    far = curve(run, "far", {}, resets)
+    tuned = curve(run, "fine_tuning", FINE_TUNING, 2 * resets)
+    alike = tuned[min(len(far), len(tuned)) - 1], tuned[-1]
+    baselines = [point | {"arm": name} for name, point in zip(BASELINES, alike, strict=True)]
     return shared.logged([run.base(), far[-1], *baselines]), far + tuned
 
 
@@ -88,7 +77,7 @@ def curves(points, runs):
     for arm, number in dict.fromkeys((point["arm"], point["round"]) for point in points):
         own = [point for point in points if (point["arm"], point["round"]) == (arm, number)]
         if len(own) == runs:
-            keys = ("resets", "steps", "checks", "recovered", "promoted")
+            keys = ("resets", "steps", "checks", "promoted")
             means = {key: round(np.mean([point[key] for point in own]), 2) for key in keys}
             success = 100 * np.mean([point["successes"] / point["episodes"] for point in own])
             yield {"arm": arm, "round": number, **means, "success": round(success, 1)}
@@ -97,7 +86,7 @@ def curves(points, runs):
 def describe(measured):
     point = (
         "{arm}, round {round}: {success}% after {resets:.0f} resets and {steps:,.0f} steps "
-        "({promoted:.0%} promoted, {checks:.0f} rollouts in checks, {recovered} recoveries)"
+        "({promoted:.0%} promoted, {checks:.0f} rollouts in checks)"
     )
     versus = "far against {name}: {gain:+.1f}, {interval} over episodes, {run_interval} over runs"
     return "\n".join(
@@ -111,5 +100,5 @@ def describe(measured):
 
 if __name__ == "__main__":
     parser = shared.parser_for_cameras(__doc__)
-    parser.add_argument("--resets", type=int, default=286)
+    parser.add_argument("--resets", type=int, default=336)
     shared.run(parser, parser.parse_args(), measure, describe)

@@ -10,7 +10,7 @@ attempt is the base policy's, unsteered, so one that cannot cut it short runs on
 is blame, contrastive adaptation and smoothed perturbation, from home. `ceiling` is the scripted
 operator, from where the base policy ended.
 
-The method was developed on training and validation scenes, of seed 0.
+The method was developed on training and validation scenes.
 """
 
 from collections import Counter

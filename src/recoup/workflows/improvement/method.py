@@ -7,7 +7,6 @@ from typing import TypeVar
 from recoup.core.motion import ActionLimits
 from recoup.core.observation import CHUNK_STEPS
 from recoup.core.policy import AnyPolicy
-from recoup.core.senses import inputs_of
 from recoup.core.settings import Settings
 from recoup.core.world import Task, is_live
 from recoup.learn.actions import outputs_of
@@ -16,7 +15,7 @@ from recoup.learn.experience import Trajectory
 from recoup.learn.guidance import Guide, steered
 from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.critic import train_critic
-from recoup.learn.retry.exploration import GENTLE, LeaningPolicy, needs_gentleness
+from recoup.learn.retry.exploration import GENTLE, LeaningPolicy, Perturbation, needs_gentleness
 from recoup.learn.retry.runner import Critic as Critic
 from recoup.learn.retry.runner import Retrier
 from recoup.learn.retry.update import updated
@@ -35,13 +34,15 @@ _GUIDED = 2 / 3  # A shift up the gradient goes further than the best of random 
 
 def suited_to(task: Task, policy: AnyPolicy, settings: ImproveSettings) -> ImproveSettings:
     """The same, with the defaults that the task and the policy need."""
-    if isinstance(policy, ChunkPolicy) and policy.inputs:
-        # What it is taught is only as good as the value model, which wants hundreds of scenes.
-        once = settings.retry.model_copy(update={"attempts": 1})
-        settings = _defaulting(settings, scenes=200, check_every=1, retry=once)
     settings = _gentle(settings) if needs_gentleness(task) else settings
-    explore = settings.explore and _defaulting(settings.explore, varied=bool(inputs_of(policy)))
-    return settings.model_copy(update={"explore": explore, "retry": settings.retry.suited_to(task)})
+    if isinstance(policy, ChunkPolicy) and policy.inputs:
+        # What it is taught is only as good as the value model. That wants hundreds of scenes, and
+        # noise that is new at each decision; and what one task shrugs off ruins another.
+        hold = policy.card.settings.execute
+        noise = Perturbation(size=0.25, hold=hold, smoothing=0, share=1, varied=True)
+        once = settings.retry.model_copy(update={"attempts": 1})
+        settings = _defaulting(settings, scenes=200, check_every=1, explore=noise, retry=once)
+    return settings.model_copy(update={"retry": settings.retry.suited_to(task)})
 
 
 def _defaulting(settings: S, **defaults: object) -> S:
