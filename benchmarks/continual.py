@@ -3,9 +3,9 @@
     python benchmarks/continual.py [--tasks a,b] [--seed N] [--work DIR] [--json]
 
 Both arms start from the guidance benchmark's camera policy, meet the same training scenes, and must
-pass the same checks to promote a policy. `far` is `improve` with its defaults. `fine_tuning` adds no
-noise and imitates its successes; it gets twice the resets.
-Each promoted policy then has one unsteered attempt at each test scene.
+pass the same checks to promote a policy. `far` is `improve` with its defaults. `fine_tuning` adds
+no noise and only imitates its successes. It is shown after as many rounds, and after twice the
+resets. Each promoted policy then has one unsteered attempt at each test scene.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """What a trainer makes of failures, tagged or weighted row by row as an export marks them.
 
-The trainer is recoup's own, from scratch, on the demonstrations and the first two rounds of rollouts.
+The trainer is recoup's own, from scratch, on the demonstrations and the first two rounds.
 """
 
 from dataclasses import dataclass, replace

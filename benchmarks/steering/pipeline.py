@@ -129,7 +129,7 @@ class Run:
         return self.round(1, NOISY, NOISE), self.round(2, PLAIN, 0.0)
 
     def experience(self):
-        """The demonstrations and three rounds. The last's noise follows from what the first lost."""
+        """The demonstrations and three rounds. What the first lost sets the last's noise."""
         noisy, plain = self.first_rounds()
         share = (won(noisy) + 0.01) / (won(plain) + 0.01)
         noise = 2 * NOISE if share > 0.8 else NOISE / 3 if share < 0.4 else NOISE

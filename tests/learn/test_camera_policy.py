@@ -26,9 +26,12 @@ from recoup.core.errors import ModelError
 from recoup.core.observation import SCENE, STATE, WRIST, Observation
 from recoup.core.stream import Camera, Clock, Signal, nominal_times
 from recoup.core.vocabulary import ClockKind, Role
+from recoup.learn.aim import Aim, Watched
 from recoup.learn.deploy import prepare
 from recoup.learn.encoder import encoder_of
 from recoup.learn.experience import Viewing, load_experience
+from recoup.learn.fitting import seeded
+from recoup.learn.perception import Sight
 from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
 from recoup.learn.retry.update import Update, updated
 from recoup.learn.value_training import fit_value
@@ -135,16 +138,20 @@ class Still:
         return np.zeros((len(rngs), 2, 1))
 
 
+@cache
+def chasing():
+    return train_value(chases(), ValueSettings(chunk=2, side=16, updates=150, width=32))
+
+
 def test_a_value_model_steers_by_what_only_the_picture_shows(tmp_path):
-    settings = ValueSettings(chunk=2, side=16, updates=150, width=32)
-    value = ValueModel.load(train_value(chases(), settings).save(tmp_path / "v.safetensors"))
+    value = ValueModel.load(chasing().save(tmp_path / "v.safetensors"))
     actor = steered(Still(), Guide(value, 0.2, "Go to the dot"))
     assert actor.inputs.cameras == {SCENE: (24, 32)}
     left, right = actor.act([seen(5), seen(23)], rngs(2))[:, 0, 0]
     assert left < 0 < right
     with pytest.raises(ModelError, match="--no-cameras"):
         value.values(np.zeros((1, 1)))
-    blind = train_value(chases(), settings.model_copy(update={"cameras": (), "updates": 1}))
+    blind = train_value(chases(), ValueSettings(chunk=2, cameras=(), updates=1))
     assert blind.card.sight is None and blind.values(np.zeros((1, 1))).shape == (1,)
 
 
@@ -215,13 +222,68 @@ def test_a_chunk_starts_at_a_picture_however_seldom_they_are_taken():
         )
 
 
-def test_a_policy_without_cameras_is_weighted_at_every_step_by_a_model_with_them(monkeypatch):
-    settings, weighed = ValueSettings(chunk=2, side=16, updates=1), []
-    loaded = load_experience(chases()[:40], viewing=settings.viewing)
-    policy = train_policy(loaded, SMALL.model_copy(update={"cameras": (), "updates": 1}))
-    monkeypatch.setattr(Update, "weights", lambda _, each: weighed.extend(each) or each * 0 + 1)
-    updated(policy, loaded, fit_value(loaded, settings), Update(updates=1))
-    assert len(weighed) == 40 * 8 and weighed[::2] == weighed[1::2]
+def test_a_policy_is_taught_what_its_guide_would_have_done(tmp_path):
+    loaded = load_experience(chases(), viewing=Viewing(side=16))
+    still = loaded.only(replace(t, actions=0 * t.actions, negative=False) for t in loaded)
+    policy = train_policy(
+        still, SMALL.model_copy(update={"predict": 2, "execute": 2, "updates": 40})
+    )
+    policy.actions.spread += 1
+    shown, quick = [seen(5), seen(23)], Update(updates=120, batch=64, learning_rate=5e-3)
+    wider = policy.detailed(loaded)
+    np.testing.assert_allclose(wider.act(shown, rngs(2)), policy.act(shown, rngs(2)), atol=1e-5)
+    idle = loaded.only(
+        replace(t, actions=0 * t.actions) for t in loaded
+    )  # No success shows the way.
+    taught = updated(policy, idle, Guide(chasing(), 0.4), quick)
+    taught = ChunkPolicy.load(taught.save(tmp_path / "taught.safetensors"))
+    left, right = taught.act(shown * 20, rngs(40)).reshape(20, 2, -1).mean((0, 2))
+    assert left < -0.1 and right > 0.1 and taught.card.sight.details
+
+
+def test_details_tell_apart_what_has_the_same_area_and_middle():
+    pictures = np.zeros((2, 32, 32, 3), np.uint8)
+    pictures[0, 4:12, [4, 27]] = pictures[1, 4:12, [12, 19]] = 255
+    many = [{SCENE: pictures.repeat(4, axis=0)}]
+    sight = Sight.fitted(many, {SCENE: (32, 32)}).detailed(many)
+    outline, details = np.hsplit(sight.read({SCENE: pictures}), [sight.card.outline])
+    np.testing.assert_allclose(*outline, atol=1e-4)
+    white = np.flatnonzero(np.isclose(outline[0, :16], np.log1p(16) / 4))
+    assert outline[0, 32 + white] == pytest.approx([(7.5 / 15.5 - 1) * 16 / 16.3], abs=1e-4)
+    assert np.linalg.norm(details[0] - details[1]) > 5
+
+
+def test_the_aim_does_not_follow_a_failing_arm_astray():
+    rng, late = np.random.default_rng(0), np.arange(10)[:, None] > 5
+
+    def watched(goal, end):  # The arm shows more clearly than the goal does.
+        return np.hstack([rng.normal(goal, 0.4, (10, 1)), late * end, late]).astype("f4")
+
+    goals, strays = rng.normal(size=(2, 60))
+    won = [Watched(watched(goal, goal), np.array([goal], "f4")) for goal in goals]
+    lost = [Watched(watched(*each), None) for each in zip(goals, strays, strict=True)]
+
+    def error(attempts):
+        with seeded(0):
+            (aim := Aim(1, 3, 1)).learn([attempts], 300)
+        return np.abs(
+            aim.ends(np.array([each.details[-1] for each in lost]), 0)[:, 0] - goals
+        ).mean()
+
+    assert error(won + lost) < 0.75 * error(won)
+
+
+def test_pictures_never_move_a_gripper():
+    loaded = load_experience(chases()[:40], viewing=Viewing(side=16))
+    columns = loaded.columns.model_copy(update={"action": ("x", "grip"), "grippers": (1,)})
+    doubled = loaded.only(replace(t, actions=t.actions.repeat(2, axis=1)) for t in loaded)
+    value = fit_value(replace(doubled, columns=columns), ValueSettings(chunk=2, updates=5))
+    guide, shown = Guide(value, 0.3), [seen(column) for column in range(4, 24)]
+    for moved in (
+        guide.shift(shown, np.zeros((20, 2, 2))),
+        guide.best(shown, np.zeros((20, 1, 2, 2)), rngs(20)),
+    ):
+        assert moved[..., 0].any() and not moved[..., 1].any()
 
 
 def test_a_model_with_sight_needs_both_outcomes_of_one_task_and_serves_it_under_any_name():

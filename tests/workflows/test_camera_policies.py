@@ -12,6 +12,7 @@ from support.learning import SMALL, Gate, Veering
 
 import recoup
 from recoup.core.errors import ModelError, UsageError
+from recoup.learn.experience import Viewing, load_experience
 from recoup.sim.rollout import stream_rollouts
 
 CAMERA = "observation.image"
@@ -104,6 +105,15 @@ def test_it_improves_with_a_value_model_as_its_critic(begun, store, tmp_path):
     critic = recoup.ValueModel.load(tmp_path / "critic.safetensors")
     assert critic.fingerprint() == round_.critic.fingerprint and critic.card.negatives >= 5
     assert critic.card.sight.cameras == {CAMERA: (32, 32)}
+
+
+def test_pictures_at_each_decision_do_not_slow_what_it_learns_from(begun, store, tmp_path):
+    settings = recoup.ImproveSettings(update={"updates": 2}, scenes=2, validation=1, cases=0)
+    run = recoup.improve(HURRIED, begun[1], settings, resets=4, store=store, out=tmp_path)
+    assert (run.start.settings["retry"]["attempts"], run.start.settings["check_every"]) == (1, 1)
+    failures = load_experience("improvement-1-failures", store=store, viewing=Viewing())
+    assert failures.rate_hz == TASK.spaces.rate_hz
+    assert {(t.every, len(t.pictures[CAMERA])) for t in failures} == {(4, 2)}
 
 
 def test_a_monitor_that_only_watches_stops_nothing(begun):

@@ -111,6 +111,7 @@ class Sight(nn.Module):
 
     def detailed(self, episodes: Sequence[Mapping[str, Picture]]) -> Self:
         """The same, which also reads the details that vary most in these episodes."""
+        self._require(episodes[0])
         rows = torch.from_numpy(self._both(_some(episodes, self.card.cameras, self.card.side))[1])
         count = min(_DETAILS * len(self.card.cameras), rows.shape[1])
         variances, kept = rows.var(0, correction=0).topk(count)
@@ -129,18 +130,21 @@ class Sight(nn.Module):
         return np.hstack([outline, (details.take(kept, 1, mode="clip") - centre) / spread])
 
     def _both(self, pictures: Mapping[str, Picture]) -> tuple[Array, Array]:
-        if lacking := [name for name in self.card.cameras if name not in pictures]:
-            raise ModelError(
-                f"The model reads '{lacking[0]}', but the episodes were loaded with "
-                f"{', '.join(pictures) or 'no pictures'}.",
-                "Load them with that camera.",
-            )
+        self._require(pictures)
         each = [_at(pictures[name], self.card.side, name) for name in self.card.cameras]
         if self.card.encoder is None:
             return _patches(np.stack(each, 1), self.palette.cpu().numpy())
         encode = encoder_of(self.card.encoder).encode
         rows = np.array([list(map(encode, own)) for own in each])
         return np.hstack(list(rows @ self.axes.cpu().numpy())), np.hstack(list(rows))
+
+    def _require(self, pictures: Mapping[str, Picture]) -> None:
+        if lacking := [name for name in self.card.cameras if name not in pictures]:
+            raise ModelError(
+                f"The model reads '{lacking[0]}', but the episodes were loaded with "
+                f"{', '.join(pictures) or 'no pictures'}.",
+                "Load them with that camera.",
+            )
 
     def look(self, observations: Sequence[Observation], reader: str) -> Array:
         """`read` for what a policy is shown."""

@@ -192,8 +192,10 @@ def test_releases_join_segment_by_segment_and_at_one_rate(tmp_path):
     joined = (["a", "b", "a"], ["carries", "carries", "a"])
     assert [len(load_experience(names, store=tmp_path)) for names in joined] == [2, 1]
     recoup.build_release({"transform": {"resample": {"rate_hz": 10}}}, name="slow", store=tmp_path)
-    with pytest.raises(ModelError, match="'carries' has 20 steps a second, and 'slow' has 10"):
+    with pytest.raises(ModelError, match="20 steps a second in the release 'carries', and 10 in"):
         load_experience(["slow", "carries"], store=tmp_path)
+    with pytest.raises(ModelError, match="20 steps a second in the others, and 10 in"):
+        load_experience("slow", store=tmp_path) + load_experience("carries", store=tmp_path)
 
 
 def test_the_value_recipe_keeps_a_run_with_gaps_whole(tmp_path):

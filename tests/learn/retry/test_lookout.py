@@ -54,6 +54,13 @@ def test_it_adapts_recoups_own_policy_if_asked():
     assert sum(scene.succeeded for scene in done) >= 4 and done[0].tries[1].pairs
 
 
+def test_the_first_retry_is_only_steered_and_later_ones_are_adapted_and_perturbed():
+    settings = RetrySettings(lean=1e-4, alarm=0, give_up=0, attempts=3)
+    (scene,) = retry(SLOT, policy(), HARD[:1], settings, critic=value())
+    changes = [(bool(each.pairs), bool(each.rollout.noise)) for each in scene.tries]
+    assert changes == [(False, False), (False, False), (True, True)]
+
+
 def test_a_scene_that_is_left_hopeless_is_given_up():
     class Knocked(Slot):
         def withdrawal(self):
@@ -101,6 +108,10 @@ def test_the_simulated_arm_goes_back_with_the_puck_or_puts_it_down(to, holding):
     for part in (HAND, OBJECT):
         np.testing.assert_allclose(world.observation[part], there[part], atol=0.02)
     assert (world.observation[GRIPPER] < 0.9, world.label().outcome) == (holding, "incomplete")
+    arrived = world.observation
+    for _ in range(10):
+        world.step([0, 0, 0, 1 if holding else -1])
+    np.testing.assert_allclose(world.observation[HAND], arrived[HAND], atol=0.005)
     expert_for(100)
     assert world.succeeded
 
@@ -111,13 +122,13 @@ def test_a_real_joints_position_is_shifted_gently_unless_one_asks_for_more():
     assert gentle.lean == gentle.perturbation.size == 0.02 < RetrySettings().suited_to(SLOT).lean
     assert RetrySettings(lean=0.3).suited_to(live).lean == 0.3
     others = ["retry.attempts=3", "retry.perturbation.hold=4", "explore.hold=4"]
-    run = suited_to(live, settings_from(ImproveSettings, others))
+    run = suited_to(live, Straight(), settings_from(ImproveSettings, others))
     assert run.retry.lean == run.retry.perturbation.size == run.explore.size == 0.02
     assert (run.retry.attempts, run.explore.hold, run.explore.share) == (3, 4, 1)
     sizes = ["retry.perturbation.size=0.1", "explore.size=0.15"]
-    run = suited_to(live, settings_from(ImproveSettings, sizes))
+    run = suited_to(live, Straight(), settings_from(ImproveSettings, sizes))
     assert (run.retry.perturbation.size, run.explore.size) == (0.1, 0.15)
-    assert suited_to(live, ImproveSettings(explore={"size": 0.15})).explore.size == 0.15
+    assert suited_to(live, Straight(), ImproveSettings(explore={"size": 0.15})).explore.size == 0.15
     assert settings_from(ImproveSettings, others).explore.size == ImproveSettings().explore.size
 
 

@@ -122,8 +122,10 @@ def next_weights(
 ) -> ChunkPolicy:
     """One of recoup's own policies after round `number`."""
     seed = settings.seed + number
-    teacher = _guide(task, critic, settings) if isinstance(critic, ValueModel) else critic
-    return updated(policy, buffers.everything, teacher, settings.update, seed=seed, device=device)
+    learn = partial(updated, policy, buffers.everything, seed=seed, device=device)
+    if isinstance(critic, ValueModel):
+        return learn(_guide(task, critic, settings) if settings.lean else None, settings.update)
+    return learn(critic, settings.update)
 
 
 def next_value(
