@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium
@@ -17,6 +18,7 @@ import recoup
 from recoup.collect.live.desk import TerminalDesk
 from recoup.collect.spool import BackgroundChecker
 from recoup.core.control import ActionLimits, RunningAttempt, run_attempts, withdraw
+from recoup.core.policy import Alarm
 from recoup.learn.retry.lookout import SceneCritic
 from recoup.sim.rollout import Rollout
 from recoup.workflows.improvement.history import Spent
@@ -91,6 +93,17 @@ def test_after_a_value_models_alarm_it_goes_part_of_the_way_back_and_keeps_its_g
     assert np.allclose(robot.sent[12 + again.withdrawal_steps], [0.6, 0.5])
     assert np.abs(np.diff(robot.sent[: done.scenes[0].steps], axis=0)).max() < 0.1 + 1e-9
     assert late.steps == 13 and "How did it end?" not in person.shown
+
+
+@pytest.mark.parametrize("outcomes", ["person", "rule"])
+def test_an_alarm_after_the_task_is_done_does_not_undo_it(store, outcomes):
+    rule = {"stream": "observation.state", "column": "x.pos", "at_least": 0.05, "at": "end"}
+    given = {"contract": CONTRACT | {"success": rule}, "outcomes": outcomes}
+    task, robot, _ = puck_task(("An alarm", 0, "s"), **given)
+    jumpy = SimpleNamespace(reset=int, observe=lambda _: Alarm(1, None))
+    done = recoup.record_retries(task, Towards(), AGAIN, monitor=jumpy, episodes=1, store=store)
+    assert endings(store) == [("success", "success")] and len(robot.sent) == 1
+    assert done.first_attempt.count == 1
 
 
 def test_an_arm_that_was_moved_at_rest_does_not_leap_to_its_last_command(store):
@@ -280,6 +293,11 @@ def test_a_suite_is_run_on_the_robot_goes_on_after_a_stop_and_keeps_a_history(st
     assert all(each.held_out for each in store.records()[1:])
     with pytest.raises(recoup.RecoupError, match="is live"):
         recoup.run_suite("known", Towards(), task=puck_task()[0], store=store)
+    other = replace(store.episode(case.id), id=None, task="Pour", metadata={})
+    recoup.keep_episodes(store, [other], name="other")
+    recoup.freeze_suite("known", recoup.Filter(dataset="other"), extend=True, store=store)
+    ran, asked = regress()
+    assert (ran.status, asked) == (2, 0) and "a suite for each task" in ran.err
 
 
 def test_a_judge_without_its_encoder_is_refused_before_the_first_scene(store, tmp_path):

@@ -17,7 +17,7 @@ from recoup.runtime.files import PathLike
 from recoup.store.filter import Filter
 from recoup.store.store import StoreLike, opened
 from recoup.workflows.live import RUN, opened_task, run_names
-from recoup.workflows.trials import KeptTrials
+from recoup.workflows.trials import KeptTrials, require_one_task
 
 _FINISHED = "run_finished"
 
@@ -51,6 +51,7 @@ def run_live_suite(
         ActionLimits.of(task, contract := contract_of(task))
         held = stack.enter_context(opened(store))
         check_not_held_out(held, suite := find_suite(held, suite))
+        require_one_task(suite, task)
         given = ("baseline", baseline, baseline_value), ("candidate", policy, value)
         arms = {
             arm: prepare(task, actor, steering, strength=strength, best_of=best_of)

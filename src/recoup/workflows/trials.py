@@ -15,9 +15,10 @@ from pydantic import JsonValue
 from recoup.collect.live.task import LiveTask
 from recoup.core.contract import Contract
 from recoup.core.ending import FAIR, Ending
-from recoup.core.errors import UsageError
+from recoup.core.errors import SuiteError, UsageError
 from recoup.core.motion import ActionLimits
 from recoup.core.statistics import Rate
+from recoup.core.wording import listing
 from recoup.core.world import Task, is_live
 from recoup.evaluate.regression.result import SuiteResult
 from recoup.evaluate.regression.robot import case_result, set_up, succeeded
@@ -150,6 +151,15 @@ class KeptTrials:
             self.store, running, 1, metadata, self.dataset, self.contract, silent, task=task
         )
         self.kept.extend(self.store.by_id(ids))
+
+
+def require_one_task(suite: Suite, task: Task) -> None:
+    """On a live task, the policy is told that task in every trial, whatever the case."""
+    if len(tasks := sorted({case.task for case in suite.cases if case.task})) > 1:
+        raise SuiteError(
+            f"'{suite}' has cases of {listing(tasks)}, but the robot is set to '{task.name}'.",
+            "Freeze a suite for each task, and run it with that task's file.",
+        )
 
 
 def _asking(task: Task, request: str) -> Task:

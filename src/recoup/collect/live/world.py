@@ -292,6 +292,8 @@ class LiveWorld:
             if recording and stop.verb != "safety_stop":
                 recording.abort(**stop.label_fields())
             self._person.raise_if_stopped()
+        if attempt.stopped_by == "alarm" and self._said is None:
+            self._after_alarm(attempt)
         if label := self._said or self._known(attempt):
             self._settle(label)
         elif self._setting.outcomes == "judge" and self._setting.keeping:
@@ -311,6 +313,18 @@ class LiveWorld:
             self._obey(self._person.ask(Prompt("How did it end?", _ENDINGS)))
             self.interrupted |= self.ended
         self._keep(attempt)
+
+    def _after_alarm(self, attempt: RunningAttempt) -> None:
+        """The task may have been done by then, and to go back would undo it."""
+        if rule := self._setting.rule:
+            label = rule.label(self.observation, len(attempt.actions), over=True)
+            if label and label.outcome is Outcome.SUCCESS:
+                self._settle(label)
+        elif self._setting.outcomes != "environment":
+            text = "An alarm stopped it. Say how it ended, or Enter or Start takes the arm back."
+            if (said := self._person.ask(Prompt(text, ("start", *_ENDINGS)))).verb != "start":
+                self.interrupted = True
+                self._obey(said)
 
     def _known(self, attempt: RunningAttempt) -> Label | None:
         """The outcome, where nobody need be asked."""
