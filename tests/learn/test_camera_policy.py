@@ -241,6 +241,20 @@ def test_a_policy_is_taught_what_its_guide_would_have_done(tmp_path):
     assert left < -0.1 and right > 0.1 and taught.card.sight.details
 
 
+def test_a_guide_teaches_nothing_of_another_task(monkeypatch):
+    both = load_experience(list(map(episode, WAYS)), viewing=Viewing(side=16))
+    value, steer, tasks = fit_value(both, ValueSettings(chunk=1, updates=1)), Guide.steer, []
+    monkeypatch.setattr(Guide, "steer", lambda own, t: tasks.append(t.task) or steer(own, t))
+    updated(trained(), both, Guide(value, 0.1, "Go to the dot"), Update(updates=1))
+    assert tasks == ["Go to the dot"]
+
+
+def test_details_that_never_varied_are_not_blown_up():
+    same = [{SCENE: np.array([dot(3)[:, :24]] * 7)}]
+    sight = Sight.fitted(same, {SCENE: (24, 24)}).detailed(same)
+    assert np.abs(sight.read({SCENE: 255 - same[0][SCENE]})).max() < 10
+
+
 def test_details_tell_apart_what_has_the_same_area_and_middle():
     pictures = np.zeros((2, 32, 32, 3), np.uint8)
     pictures[0, 4:12, [4, 27]] = pictures[1, 4:12, [12, 19]] = 255

@@ -105,7 +105,7 @@ class Model(torch.nn.Module):
             with torch.device("meta"):  # A damaged card must not decide how much is allocated.
                 model = cls(card)
             model.load_state_dict(tensors, assign=True)
-        except (RuntimeError, TypeError):
+        except (RuntimeError, TypeError, ZeroDivisionError):
             raise ModelError(f"The weights in {path} do not fit its card.", _RESTORE) from None
         for part in model.modules():  # Not at the first decision, when a robot may be moving.
             if isinstance(part, Sight) and part.card.encoder:

@@ -42,7 +42,7 @@ _APART = 0.28  # Nearer colours are shades of one thing, between which a small o
 _RARE = 20  # Pixels, in all of those.
 _GRID = 8  # Points along a side.
 _DETAILS = 320  # For each camera. The others hardly vary.
-_DETAILS_LENGTH = 5.0
+_DETAILS_LENGTH, _UNCHANGING = 5.0, 1e-3
 
 
 class SightCard(Settings):
@@ -118,7 +118,8 @@ class Sight(nn.Module):
         sight = type(self)(self.card.model_copy(update={"details": count}))
         sight.palette, sight.axes, sight.kept = self.palette, self.axes, kept
         sight.details.centre = rows[:, kept].mean(0)
-        sight.details.spread *= variances.sum().sqrt().clamp(min=1e-6) / _DETAILS_LENGTH
+        if (length := variances.sum().sqrt()) > _UNCHANGING:  # Else any change would be enormous.
+            sight.details.spread *= length / _DETAILS_LENGTH
         return sight
 
     def read(self, pictures: Mapping[str, Picture]) -> Array:

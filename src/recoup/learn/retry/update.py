@@ -79,8 +79,10 @@ def updated(
             advantages[part] = critic.advantages(seen[part], done[part])
     weights = settings.weights(advantages)
     if isinstance(critic, Guide):
+        # A guide leads to its own task's goal, so it must not move the chunks of another.
+        own = [t for t in experience if t.task == critic.task] or list(experience)
         with seeded(seed):
-            features, chunks = zip(*(_guided(learner, critic, t) for t in experience), strict=True)
+            features, chunks = zip(*(_guided(learner, critic, t) for t in own), strict=True)
         lessons.features = torch.cat([lessons.features, *features])
         lessons.chunks = torch.cat([lessons.chunks, *chunks])
         added = len(lessons.chunks) - len(weights)
