@@ -14,10 +14,12 @@ from recoup.learn.lerobot.guide import LeRobotGuide
 
 STATES = np.array([[0.6, 0.2], [0.6, -0.2]])
 CLEAN = torch.tensor([0.4, 0.1, 7.0]).repeat(2, 6, 1)
+STATS = {"action": {"min": [0, 0], "max": [4, 4], "mean": [1, 1], "std": [3, 3]}}
 
 
-def policy_with(mode):
-    return SimpleNamespace(config=SimpleNamespace(normalization_mapping={"ACTION": mode}))
+def policy_with(mode, executes=4):
+    chunks = {"chunk_size": 8, "n_action_steps": executes, "action_feature": None}
+    return SimpleNamespace(config=SimpleNamespace(normalization_mapping={"ACTION": mode}, **chunks))
 
 
 @pytest.mark.parametrize("noise_at_one", [True, False])
@@ -55,14 +57,19 @@ def test_pictures_reach_the_guide_from_lerobots_batch_or_from_one_observation(mo
 
 
 def test_the_normalisation_follows_the_policy():
-    guide, stats = (
-        Guide(value(), 0.1),
-        {"action": {"min": [0], "max": [4], "mean": [1], "std": [3]}},
-    )
-    found = [LeRobotGuide.of(policy_with(m), guide, stats) for m in ("MIN_MAX", "MEAN_STD")]
+    guide = Guide(value(), 0.1)
+    found = [LeRobotGuide.of(policy_with(m), guide, STATS) for m in ("MIN_MAX", "MEAN_STD")]
     assert [(own.centre[0], own.spread[0]) for own in found] == [(2, 2), (1, 3)]
     with pytest.raises(ModelError, match="lack 'q01'"):
-        LeRobotGuide.of(policy_with("QUANTILES"), guide, stats)
+        LeRobotGuide.of(policy_with("QUANTILES"), guide, STATS)
+
+
+def test_a_value_model_of_another_chunk_or_other_units_is_refused():
+    guide, degrees = Guide(value(), 0.1), {"min": torch.zeros(2), "max": torch.full((2,), 90.0)}
+    with pytest.raises(ModelError, match="--set chunk=8"):
+        LeRobotGuide.of(policy_with("MIN_MAX", executes=8), guide, STATS)
+    with pytest.raises(ModelError, match="other units"):
+        LeRobotGuide.of(policy_with("MIN_MAX"), guide, {"action": degrees})
 
 
 def test_a_policy_without_a_known_sampler_is_refused():

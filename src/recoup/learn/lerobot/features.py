@@ -32,16 +32,13 @@ class Features:
         stats = {k: v.numpy() for k, v in (normaliser.state_dict() if normaliser else {}).items()}
         language = config.type in WITH_LANGUAGE
 
-        def columns(name: str, feature: Any) -> tuple[str, ...]:
-            span = _span(stats, name)
-            return tuple(map(str, range(len(span[0]) if span else feature.shape[0])))
-
         cameras = [name for name in config.image_features if ".empty_camera_" not in name]
         if language:  # These do without a camera that their data lacked.
             known = {*given_as, *(key.rpartition(".")[0] for key in stats)}
             cameras = [name for name in cameras if name in known] or cameras
         sizes = {given_as.get(n, n): tuple(config.image_features[n].shape[1:]) for n in cameras}
-        state = columns(STATE, config.robot_state_feature) if config.robot_state_feature else ()
+        feature = config.robot_state_feature
+        state = _columns(stats, STATE, feature) if feature else ()
         self.averages = getattr(config, "temporal_ensemble_coeff", None) is not None
         # One step of history tells the ensemble where an attempt begins.
         history = 2 if self.averages else config.n_obs_steps if config.type == "diffusion" else 1
@@ -52,10 +49,6 @@ class Features:
         if config.env_state_feature:
             self._shapes[_ENVIRONMENT] = tuple(config.env_state_feature.shape)
 
-        actions = columns(ACTION, config.action_feature)
-        # Relative actions are added to the state, and so are of its size.
-        relative = getattr(steps.get("RelativeActionsProcessorStep"), "enabled", False)
-        span = _span(stats, STATE if relative else ACTION)
         mode = config.normalization_mapping.get("ACTION", "IDENTITY")
         if mode != "IDENTITY" and not any(key.startswith(f"{ACTION}.") for key in stats):
             raise ModelError(
@@ -63,12 +56,8 @@ class Features:
                 "robot's units.",
                 "If it is a base model, fine-tune it on your own dataset first.",
             )
-        self.outputs = PolicyOutputs(
-            tuple(getattr(config, "action_feature_names", None) or actions),
-            getattr(config, "chunk_size", None) or config.horizon - config.n_obs_steps + 1,
-            config.n_action_steps,
-            span if span and len(span[0]) == len(actions) else None,
-        )
+        relative = getattr(steps.get("RelativeActionsProcessorStep"), "enabled", False)
+        self.outputs = outputs_in(config, stats, relative=relative)
 
     def batch(self, observations: Sequence[Observation]) -> dict[str, Any]:
         """The observations as a preprocessor takes them."""
@@ -98,6 +87,28 @@ class Features:
                 remedy,
             )
         return values
+
+
+def outputs_in(
+    config: Any, stats: Mapping[str, Floats], *, relative: bool = False
+) -> PolicyOutputs:
+    """From a config, and statistics under names such as `action.min`.
+
+    `relative` actions are added to the state, and so are of its size.
+    """
+    actions = _columns(stats, ACTION, config.action_feature)
+    span = _span(stats, STATE if relative else ACTION)
+    return PolicyOutputs(
+        tuple(getattr(config, "action_feature_names", None) or actions),
+        getattr(config, "chunk_size", None) or config.horizon - config.n_obs_steps + 1,
+        config.n_action_steps,
+        span if span and len(span[0]) == len(actions) else None,
+    )
+
+
+def _columns(stats: Mapping[str, Floats], name: str, feature: Any) -> tuple[str, ...]:
+    span = _span(stats, name)
+    return tuple(map(str, range(len(span[0]) if span else feature.shape[0])))
 
 
 def _span(stats: Mapping[str, Floats], name: str) -> tuple[Floats, Floats] | None:

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from recoup.core.errors import ModelError
 from recoup.core.observation import STATE, Observation
+from recoup.core.world import ACTION
 from recoup.learn.guidance import Guide
+from recoup.learn.lerobot.features import outputs_in
 from recoup.learn.lerobot.sampling import Shift, guided_sampler, guided_velocity, shift_in_samples
 from recoup.learn.value import Seen
 
@@ -32,7 +34,12 @@ class LeRobotGuide:
 
     @classmethod
     def of(cls, policy: Any, guide: Guide, stats: Any) -> "LeRobotGuide":
-        """With the normalisation under which `policy` learnt from `dataset.meta.stats`."""
+        """With the normalisation under which `policy` learnt from `dataset.meta.stats`.
+
+        A value model of other actions, other units or another length of chunk is refused.
+        """
+        known = {f"{ACTION}.{k}": np.asarray(v) for k, v in (stats or {}).get(ACTION, {}).items()}
+        outputs_in(policy.config, known).require_value(guide.value)
         mode = policy.config.normalization_mapping.get("ACTION", "IDENTITY")
         mode = getattr(mode, "value", mode)
         ends = {
@@ -43,9 +50,7 @@ class LeRobotGuide:
         if mode == "IDENTITY":
             return cls(guide)
         try:
-            first, second = (
-                np.asarray(stats["action"][k]) for k in ends.get(mode, ("mean", "std"))
-            )
+            first, second = (np.asarray(stats[ACTION][k]) for k in ends.get(mode, ("mean", "std")))
         except KeyError as missing:
             raise ModelError(
                 f"The statistics lack {missing}, which {mode} needs.", "Give dataset.meta.stats."
