@@ -51,3 +51,4 @@ def test_an_improvement_opens_with_its_rounds_and_what_they_spent(store):
     assert run.start.model_dump(mode="json") == LATEST["improvement.started"]
     assert run.rounds[-1].model_dump(mode="json", exclude_unset=True) == LATEST["improvement.round"]
     assert not run.unchecked and ImproveSettings.of(run.start).check_every == 1
+    assert ImproveSettings.of(run.start).retry.alarm == ImproveSettings().retry.alarm

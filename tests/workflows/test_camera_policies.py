@@ -12,8 +12,11 @@ from support.learning import SMALL, Gate, Veering
 
 import recoup
 from recoup.core.errors import ModelError, UsageError
+from recoup.core.settings import settings_from
 from recoup.learn.experience import Viewing, load_experience
+from recoup.learn.retry.exploration import Perturbation
 from recoup.sim.rollout import stream_rollouts
+from recoup.workflows.improvement.method import suited_to
 
 CAMERA = "observation.image"
 
@@ -114,6 +117,27 @@ def test_pictures_at_each_decision_do_not_slow_what_it_learns_from(begun, store,
     failures = load_experience("improvement-1-failures", store=store, viewing=Viewing())
     assert failures.rate_hz == TASK.spaces.rate_hz
     assert {(t.every, len(t.pictures[CAMERA])) for t in failures} == {(4, 2)}
+
+
+def test_one_setting_of_a_part_leaves_its_other_defaults_as_the_policy_needs_them(begun):
+    def suited(*pairs, policy=begun[1]):
+        return suited_to(TASK, policy, settings_from(recoup.ImproveSettings, pairs))
+
+    usual, own = suited(), suited("explore.size=0.1", "retry.give_up=0")
+    assert usual.explore == Perturbation(size=0.25, hold=4, smoothing=0, share=1, varied=True)
+    assert own.explore == usual.explore.model_copy(update={"size": 0.1})
+    assert (own.retry.attempts, own.retry.give_up, suited("explore=none").explore) == (1, 0, None)
+    card = begun[1].card
+    by_pixels = card.settings.model_copy(update={"encoder": "pixels"})
+    policy = recoup.ChunkPolicy(card.model_copy(update={"settings": by_pixels}))
+    assert suited(policy=policy).value.encoder == "pixels"
+
+
+def test_demonstrations_at_another_rate_are_refused_before_any_scene(begun, store, tmp_path):
+    halved = {"resample": {"rate_hz": TASK.spaces.rate_hz / 2}, "quantity": "velocity"}
+    recoup.build_release({"transform": halved}, name="slow", store=store)
+    with pytest.raises(ModelError, match=r"a second in the task, and .* in the demonstrations"):
+        recoup.improve(TASK, begun[1], demonstrations="slow", resets=99, store=store, out=tmp_path)
 
 
 def test_a_monitor_that_only_watches_stops_nothing(begun):

@@ -41,6 +41,8 @@ from recoup import (
     train_policy,
     verify,
 )
+from recoup.core.stream import Clock
+from recoup.core.vocabulary import ClockKind
 
 SETTINGS = ImproveSettings(
     scenes=15,
@@ -336,6 +338,26 @@ def test_suites_and_releases_that_would_be_of_no_use_are_refused(here):
     }.items():
         with pytest.raises(RecoupError, match=message):
             improve(SLOT, "first.safetensors", TINY, resets=9, store="other", **options)
+
+
+def test_attempts_from_the_proxy_begin_nothing(here):
+    def decided(episode):
+        clock = Clock(ClockKind.DECISION)
+        streams = {name: replace(each, clock=clock) for name, each in episode.streams.items()}
+        return replace(episode, streams=streams)
+
+    with Store.open("other", create=True) as store:
+        keep_episodes(store, map(decided, demonstrations()[:3]), name="served")
+        build_release("value", name="decisions", store=store)
+        for option, name in ("also", "served"), ("demonstrations", "decisions"):
+            with pytest.raises(RecoupError, match=f"'{name}' is from the proxy.*--{option}"):
+                improve(SLOT, Straight(), TINY, resets=9, store=store, **{option: [name]})
+        assert not store.events("improvement.started")
+
+
+def test_a_policy_on_states_is_not_held_to_the_rate_that_its_task_states(here):
+    faster = replace(SLOT, rate_hz=3 * SLOT.spaces.rate_hz)
+    assert improve(faster, "first.safetensors", TINY, resets=CHECK + 1).rounds
 
 
 def test_one_name_cannot_run_twice_at_once(here):

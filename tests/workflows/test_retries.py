@@ -91,7 +91,10 @@ def test_set_turns_parts_off_and_takes_several_patterns():
 
     assert settings("retry.recentre=none").retry.recentre == ()
     assert settings("retry.recentre=a, b*").retry.recentre == ("a", "b*")
-    assert settings("retry.adaptation=None").retry == RetrySettings(attempts=2, adaptation=None)
+    plain = RetrySettings(attempts=2, alarm=0, adaptation=None)
+    assert settings("retry.adaptation=None").retry == plain
+    assert ImproveSettings(retry={"attempts": 2, "adaptation": None}).retry == plain
+    assert settings("retry.alarm=0.4").retry.alarm == 0.4
     assert settings("explore=none", "explore.hold=3").explore.share == 1
 
 

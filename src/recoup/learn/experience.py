@@ -148,7 +148,7 @@ class Experience:
                 "Learn from one kind.",
             )
         if self and other and self.rate_hz and other.rate_hz and not self.decisions:
-            _require_one_rate({"some episodes": self.rate_hz, "the others": other.rate_hz})
+            require_one_rate({"some episodes": self.rate_hz, "the others": other.rate_hz})
         if self.cameras.keys() != other.cameras.keys():
             mine, theirs = (", ".join(each.cameras) or "none" for each in (self, other))
             raise ModelError(
@@ -204,7 +204,7 @@ def load_experience(
     named = (it for it in items if not isinstance(it, Episode))
     releases = [open_release(it, store) if isinstance(it, str) else it for it in named]
     paced = (release for release in releases if not release.manifest.layout.decisions)
-    _require_one_rate({f"the release '{release.name}'": release.rate_hz for release in paced})
+    require_one_rate({f"the release '{release.name}'": release.rate_hz for release in paced})
     parts = [_from_release(release, split, state, action, viewing) for release in releases]
     if episodes := [(it, resolve(it.labels)) for it in items if isinstance(it, Episode)]:
         rows = ((e, e.id or "", said, is_negative(said, defect=False)) for e, said in episodes)
@@ -255,14 +255,14 @@ def origin_of(release: Release, split: str | None = "train") -> Origin:
     return Origin(release=release.name, sha256=release.info.sha256)
 
 
-def _require_one_rate(rates_hz: Mapping[str, float]) -> None:
+def require_one_rate(rates_hz: Mapping[str, float]) -> None:
     """A chunk is a number of steps, so at another rate it would be another movement."""
     ordered = sorted(rates_hz, key=rates_hz.__getitem__)
     if ordered and rates_hz[fast := ordered[-1]] > SAME_RATE * rates_hz[slow := ordered[0]]:
         raise ModelError(
             f"There are {rates_hz[fast]:.4g} steps a second in {fast}, and {rates_hz[slow]:.4g} in "
             f"{slow}.",
-            "Build both with one rate_hz under [transform.resample] in the recipe.",
+            "Build each release at one rate: set rate_hz under [transform.resample] in its recipe.",
         )
 
 

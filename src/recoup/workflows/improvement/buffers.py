@@ -1,14 +1,21 @@
 """The three buffers. Each is a query on the store, frozen as a release for the round."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from recoup.collect.live.task import LiveTask
-from recoup.core.errors import ModelError
+from recoup.core.errors import ModelError, UsageError
 from recoup.core.observation import STATE
 from recoup.core.world import ACTION, Task
-from recoup.learn.experience import Experience, ModelColumns, Trajectory, Viewing, load_experience
+from recoup.learn.experience import (
+    Experience,
+    ModelColumns,
+    Trajectory,
+    Viewing,
+    load_experience,
+    require_one_rate,
+)
 from recoup.release.build import build_release, plan_release
 from recoup.release.frozen import list_releases, read_manifest
 from recoup.release.planning.plan import EmptySelectionError
@@ -51,9 +58,12 @@ class Buffers:
 
 
 def load_demonstrations(
-    store: Store, releases: Sequence[str], reading: BufferReading
+    store: Store, releases: Sequence[str], reading: BufferReading, rate_hz: float | None
 ) -> Experience:
-    """What is fit to imitate in the releases' training splits, as a policy reads it."""
+    """What is fit to imitate in the releases' training splits, as a policy reads it.
+
+    They must be at `rate_hz`. Without one, a step of theirs is taken for a step of the task.
+    """
     if not releases:
         side = reading.viewing.side
         cameras = dict.fromkeys(reading.viewing.cameras or (), (side, side))
@@ -63,7 +73,19 @@ def load_demonstrations(
         raise ModelError(
             f"There is nothing to imitate in '{releases[0]}'.", "Give a release of successes."
         )
-    return shown.only(sorted(shown, key=_by_scene))
+    if shown.decisions:
+        raise from_the_proxy(releases[0], "--demonstrations")
+    if rate_hz and shown.rate_hz:
+        require_one_rate({"the demonstrations": shown.rate_hz, "the task": rate_hz})
+    return replace(shown.only(sorted(shown, key=_by_scene)), rate_hz=rate_hz)
+
+
+def from_the_proxy(name: str, option: str) -> UsageError:
+    """The refusal of a release or a dataset that the proxy recorded."""
+    return UsageError(
+        f"'{name}' is from the proxy, with a row for each decision; a run has one for each step.",
+        f"Leave it out of {option}.",
+    )
 
 
 def freeze_buffers(

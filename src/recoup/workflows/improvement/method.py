@@ -1,8 +1,8 @@
 """The learning method: what judges the attempts, what steers the collection, and the update."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from recoup.core.motion import ActionLimits
 from recoup.core.observation import CHUNK_STEPS
@@ -15,7 +15,7 @@ from recoup.learn.experience import Trajectory
 from recoup.learn.guidance import Guide, steered
 from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.critic import train_critic
-from recoup.learn.retry.exploration import GENTLE, LeaningPolicy, Perturbation, needs_gentleness
+from recoup.learn.retry.exploration import GENTLE, LeaningPolicy, needs_gentleness
 from recoup.learn.retry.runner import Critic as Critic
 from recoup.learn.retry.runner import Retrier
 from recoup.learn.retry.update import updated
@@ -30,32 +30,39 @@ S = TypeVar("S", bound=Settings)
 
 _NEGATIVES_TO_LEAN = 5  # A critic that has seen no failures leads a policy astray.
 _GUIDED = 2 / 3  # A shift up the gradient goes further than the best of random ones.
+_VARIED = {"size": 0.25, "smoothing": 0.0, "share": 1.0, "varied": True}
 
 
 def suited_to(task: Task, policy: AnyPolicy, settings: ImproveSettings) -> ImproveSettings:
     """The same, with the defaults that the task and the policy need."""
-    settings = _gentle(settings) if needs_gentleness(task) else settings
+    usual: dict[str, Any] = {}
     if isinstance(policy, ChunkPolicy) and policy.inputs:
         # What it is taught is only as good as the value model. That wants hundreds of scenes, and
         # noise that is new at each decision; and what one task shrugs off ruins another.
-        hold = policy.card.settings.execute
-        noise = Perturbation(size=0.25, hold=hold, smoothing=0, share=1, varied=True)
-        once = settings.retry.model_copy(update={"attempts": 1})
-        settings = _defaulting(settings, scenes=200, check_every=1, explore=noise, retry=once)
+        own = policy.card.settings
+        usual = {
+            "scenes": 200,
+            "check_every": 1,
+            "explore": _VARIED | {"hold": own.execute},
+            "retry": {"attempts": 1},
+            "value": {"encoder": own.encoder},
+        }
+    if needs_gentleness(task):
+        usual |= {"explore": {"size": GENTLE}, "lean": GENTLE}
+    settings = _defaulting(settings, usual, settings.model_fields_set)
     return settings.model_copy(update={"retry": settings.retry.suited_to(task)})
 
 
-def _defaulting(settings: S, **defaults: object) -> S:
-    unset = {key: own for key, own in defaults.items() if key not in settings.model_fields_set}
-    return settings.model_copy(update=unset)
-
-
-def _gentle(settings: ImproveSettings) -> ImproveSettings:
-    explore = settings.explore
-    if explore and "explore" not in settings.model_fields_set:  # The default states its size.
-        explore = explore.model_copy(update={"size": GENTLE})
-    settings = settings.model_copy(update={"explore": explore and explore.gentle()})
-    return _defaulting(settings, lean=GENTLE)
+def _defaulting(settings: S, usual: Mapping[str, Any], given: Set[str]) -> S:
+    """With what is `usual` in place of each setting, or setting of a part, that was not `given`."""
+    changed = {}
+    for key, value in usual.items():
+        if isinstance(part := getattr(settings, key), Settings):
+            own = part.model_fields_set if key in given else set()  # A default states its own.
+            changed[key] = _defaulting(part, value, own)
+        elif key not in given:
+            changed[key] = value
+    return settings.model_copy(update=changed)
 
 
 def is_on_states(policy: AnyPolicy) -> bool:
@@ -121,8 +128,8 @@ def next_weights(
     device: str,
 ) -> ChunkPolicy:
     """One of recoup's own policies after round `number`."""
-    seed = settings.seed + number
-    learn = partial(updated, policy, buffers.everything, seed=seed, device=device)
+    experience = buffers.imitated if is_on_states(policy) else buffers.everything
+    learn = partial(updated, policy, experience, seed=settings.seed + number, device=device)
     if isinstance(critic, ValueModel):
         return learn(_guide(task, critic, settings) if settings.lean else None, settings.update)
     return learn(critic, settings.update)
@@ -132,10 +139,8 @@ def next_value(
     policy: AnyPolicy, buffers: Buffers, settings: ImproveSettings, device: str
 ) -> ValueModel | None:
     """A value model for the policy, once there is enough to learn from."""
-    if len(buffers.failures) < LEAST_OF_EACH:
-        return None
-    usable = ended(buffers.everything, "value model")
-    if len(usable) - len(buffers.failures) < LEAST_OF_EACH:
+    usable = ended(buffers.everything, "value model")  # First, so that segments are refused early.
+    if min(len(buffers.failures), len(usable) - len(buffers.failures)) < LEAST_OF_EACH:
         return None
     if usable.cameras and not has_both_of_a_task(usable):
         return None

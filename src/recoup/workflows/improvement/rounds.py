@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from recoup.core.contract import Contract
-from recoup.core.errors import UsageError
 from recoup.core.motion import ActionLimits
 from recoup.core.vocabulary import Outcome
 from recoup.learn.deploy import PreparedPolicy
@@ -145,13 +144,7 @@ class NextRound:
         datasets = (*self.run.start.also, *([self.run.name] if number else []))
         task, prefix = self.learner.task, f"{self.run.name}-{number}"
         reading = self.learner.reading(self._settings)
-        buffers = freeze_buffers(self.store, self.demonstrations, reading, task, datasets, prefix)
-        if buffers.everything.decisions:
-            raise UsageError(
-                "Attempts from the proxy have a row for each decision, and a run's for each step.",
-                "Leave them out of --also and --demonstrations.",
-            )
-        return buffers
+        return freeze_buffers(self.store, self.demonstrations, reading, task, datasets, prefix)
 
     def _critic(self, buffers: Buffers) -> method.Critic | None:
         device = self.learner.device or "cpu"

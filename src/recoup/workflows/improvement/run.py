@@ -38,7 +38,7 @@ from recoup.runtime.progress import Progress, silent
 from recoup.store.filter import Filter
 from recoup.store.store import Store, StoreLike, opened
 from recoup.workflows.improvement import method
-from recoup.workflows.improvement.buffers import load_demonstrations
+from recoup.workflows.improvement.buffers import from_the_proxy, load_demonstrations
 from recoup.workflows.improvement.history import (
     ROUND,
     STARTED,
@@ -52,6 +52,7 @@ from recoup.workflows.improvement.models import ModelFolder
 from recoup.workflows.improvement.rounds import NextRound
 from recoup.workflows.improvement.settings import Budget, ImproveSettings
 from recoup.workflows.live import opened_task
+from recoup.workflows.trials import require_one_task
 
 log = logging.getLogger("recoup.improvement")
 
@@ -119,7 +120,9 @@ def improve(
                 )
             run = planned(held, name, learner, given, settings or ImproveSettings())
         reading = learner.reading(ImproveSettings.of(run.start))
-        shown = load_demonstrations(held, run.start.demonstrations, reading)
+        # As in `policy_for`, a policy on states is held to no rate: its task may state none.
+        rate_hz = None if method.is_on_states(policy) else task.spaces.rate_hz
+        shown = load_demonstrations(held, run.start.demonstrations, reading, rate_hz)
         coming = NextRound(run, learner, shown, budget, held, executor, on_stage, progress)
         if not coming.due:
             left = counted(budget.less(run.spent).rollouts, "rollout")
@@ -220,13 +223,16 @@ def _check_datasets(store: Store, name: str, task: Task, also: Sequence[str]) ->
     for dataset in also:
         if dataset not in datasets:
             raise UsageError(f"There is no dataset '{dataset}'.", suggest(dataset, datasets))
-        if not store.count(Filter(seen_in=(dataset,), exactly={"task": (task.name,)})):
+        if not store.count(own := Filter(seen_in=(dataset,), exactly={"task": (task.name,)})):
             raise UsageError(f"'{dataset}' has no attempt at '{task.name}'.", "Leave it out.")
+        if (first := next(store.episodes(own), None)) is not None and first.of_decisions:
+            raise from_the_proxy(dataset, "--also")
 
 
 def _check_suite(store: Store, name: str, task: Task, policy: AnyPolicy) -> None:
     check_not_held_out(store, suite := find_suite(store, name))
     if is_live(task):
+        require_one_task(suite, task)
         return
     tasks, problems = restore(suite.cases, task)
     if problems:

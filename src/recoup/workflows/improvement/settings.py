@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from recoup.core.errors import UsageError
 from recoup.core.settings import Settings
@@ -41,6 +41,13 @@ class ImproveSettings(Settings):
     cases: int = Field(default=4, ge=0)
     trials: int = Field(default=2, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**31)
+
+    @field_validator("retry")
+    @classmethod
+    def _lets_attempts_end(cls, retry: RetrySettings) -> RetrySettings:
+        """One that an alarm stops is no negative, so it would teach nothing."""
+        asked = "alarm" in retry.model_fields_set
+        return retry if asked else retry.model_copy(update={"alarm": 0.0})
 
     @classmethod
     def of(cls, start: ImprovementStart) -> Self:
