@@ -6,7 +6,7 @@ For each task and seed: demonstrations, a diffusion policy, two rounds of its ro
 model, and a strength from validation scenes. No model reads a privileged value, and all data goes
 through a store, its gates and a release. With `--work`, a second run goes on from the first.
 
-The method was developed on training and validation scenes, of seeds 0 and 100.
+The method was developed on training and validation scenes, of seeds 0 to 2 and 100.
 """
 
 import time
@@ -35,11 +35,19 @@ def no_failures(run):
     return run.guided(run.validated(fit_value(run.successes(), ValueSettings(seed=run.seed))))
 
 
+def at_its_strength(run, method):
+    """Another way of steering, at the strength that was chosen for the gradient."""
+    _, notes = run.guided(run.value)
+    if not notes["strength"]:
+        return run.policy, notes
+    return method(run.policy, Guide(run.value, notes["strength"], run.task)), notes
+
+
 ARMS = {
     "guided": lambda run: run.guided(run.value),
     "no_failures": no_failures,
     "fine_tuned": lambda run: (run.fine_tuned, {}),
-    "best_of_n": lambda run: run.guided(run.validated(run.value, 16), 16),
+    "best_of_n": lambda run: at_its_strength(run, partial(BestOfN, draws=1)),
     "best_noise": lambda run: (BestOfN(run.policy, Guide(run.value, 0, run.task)), {}),
     "successes_alone": exports.successes_alone,
     "tagged": exports.tagged,

@@ -160,19 +160,18 @@ class Run:
 
         return kept(self.folder / "value.safetensors", ValueModel, train)
 
-    def validated(self, value, best_of=None):
+    def validated(self, value):
         """The value model, with a strength from validation scenes."""
         numbers = scenes("validation", VALIDATION, seed=self.seed)
-        how = {"strengths": STRENGTHS, "best_of": best_of, "executor": self.executor}
+        how = {"strengths": STRENGTHS, "executor": self.executor}
         choose_strength(self.task, self.policy, value, numbers, **how)
         return value
 
-    def guided(self, value, best_of=None):
+    def guided(self, value):
         """The policy at the strength that was chosen, and notes."""
-        method = "best-of-n" if best_of else "gradient"
-        strength = value.strength_for(self.task, self.policy.fingerprint(), method).strength
+        strength = value.strength_for(self.task, self.policy.fingerprint(), "gradient").strength
         guide = Guide(value, strength, self.task)
-        return steered(self.policy, guide, best_of=best_of), {"strength": strength}
+        return steered(self.policy, guide), {"strength": strength}
 
     @property
     def test_scenes(self):

@@ -34,6 +34,7 @@ from recoup.learn.fitting import seeded
 from recoup.learn.perception import Sight
 from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
 from recoup.learn.retry.update import Update, updated
+from recoup.learn.value import Scorer
 from recoup.learn.value_training import fit_value
 from recoup.media.images import ImageFrames
 from recoup.sim.operators import OPERATORS
@@ -157,8 +158,12 @@ def test_a_value_model_steers_by_what_only_the_picture_shows(tmp_path):
 
 def test_of_a_task_that_never_failed_a_value_model_learns_only_where_it_ends():
     shown = [replace(e, task="Another") for e in chases() if e.labels[0].outcome == "success"]
-    card = train_value([*chases(), *shown], ValueSettings(chunk=2, side=16, updates=1)).card
-    assert (card.tasks, card.aims) == (("Go to the dot",), ("Another", "Go to the dot"))
+    value = train_value([*chases(), *shown], ValueSettings(chunk=2, side=16, updates=20))
+    assert (value.card.tasks, value.card.aims) == (("Go to the dot",), ("Another", "Go to the dot"))
+    loaded = [t.by_chunks(2) for t in load_experience(shown, viewing=Viewing(side=16))]
+    for task in value.card.aims:  # So a strength is as long a shift on either.
+        slopes = (scorer := Scorer(value, task)).slopes_along(loaded)
+        assert np.median(np.abs(slopes)) == pytest.approx(scorer.usual_slope, rel=0.05)
 
 
 def test_sparse_pictures_are_kept_without_loss_and_stay_with_their_steps(tmp_path):

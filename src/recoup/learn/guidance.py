@@ -23,7 +23,7 @@ from recoup.learn.policy import ChunkPolicy, Steer
 from recoup.learn.value import Lookahead, Method, Scorer, Seen, ValueModel
 
 _FULL_PULL = 0.2  # The strength at which the pull goes the whole way.
-_OPTIONS, _DRAWS = 16, 2  # A draw costs a whole decision, and a shift of one almost nothing.
+_OPTIONS, _DRAWS = 16, 1  # A draw costs a whole decision, and a shift of one almost nothing.
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,19 @@ class Guide:
         if not self.strength:
             return lambda chunks: chunks
         ahead = self.scorer.at(observations)
-        pace = self.strength / float(self.value.usual_slope) * ahead.trust
 
         def steer(chunks: Tensor) -> Tensor:
             plain = chunks.detach().cpu().numpy()
             moves = self.scorer.moves(plain)
             pull = self.pull(ahead, moves)
-            shifts = _within(pace * _agreed(ahead.slopes(moves + pull)), self.max_shift)
+            shifts = self._uphill(ahead, moves + pull)
             return torch.from_numpy(self.shifted(plain, pull + shifts)).to(chunks)
 
         return steer
+
+    def _uphill(self, ahead: Lookahead, moves: Numbers) -> Numbers:
+        pace = self.strength / self.scorer.usual_slope * ahead.trust
+        return _within(pace * _agreed(ahead.slopes(moves)), self.max_shift)
 
     def shift(self, observations: Seen, chunks: Floats) -> Floats:
         """Finished (batch, steps, action) chunks, each moved once."""
@@ -80,8 +83,8 @@ class Guide:
         """The best of `options` for each row, made of its (batch, draws, steps, action) chunks.
 
         A policy that learnt from few demonstrations proposes nearly the same chunk each time, so
-        all but the first option are also shifted at random by the strength. One must beat the first
-        by more than the members disagree on it. All are pulled.
+        the second option is shifted up the gradient, and the later ones at random by the strength.
+        One must beat the first by more than the members disagree on it. All are pulled.
         """
         scorer, ahead = self.scorer, self.scorer.at(observations)
         chunks = self._judgeable(drawn, 4).take(range(options), 1, mode="wrap").swapaxes(0, 1)
@@ -90,7 +93,10 @@ class Guide:
         shifts[:, 1:] = [rng.standard_normal((options - 1, width)) for rng in rngs]
         shifts *= self.strength / math.sqrt(width)
         shifts = _within(shifts.swapaxes(0, 1) * ahead.trust, self.max_shift)
-        chunks = self.shifted(chunks, self.pull(ahead, scorer.moves(chunks)) + shifts)
+        pull = self.pull(ahead, moves := scorer.moves(chunks))
+        if options > 1:
+            shifts[1] = self._uphill(ahead, moves[1] + pull[1])
+        chunks = self.shifted(chunks, pull + shifts)
         gains = ahead.gains(scorer.moves(chunks).swapaxes(0, 1))
         return np.asarray(chunks[gains.argmax(1), range(batch)])
 
@@ -242,7 +248,8 @@ def steered(policy: AnyPolicy, guide: Guide, *, best_of: int | None = None) -> A
     """`policy` under `guide`, by the best method that it allows. At strength 0, itself.
 
     The gradient enters a diffusion or flow sampler, a deterministic policy's chunk is shifted, and
-    a black box is asked twice. With `best_of`, any policy is asked so many times instead.
+    a black box runs the best of its chunk's shifts. With `best_of`, any policy is asked so many
+    times instead.
     """
     actor: _Steered
     if best_of is not None:

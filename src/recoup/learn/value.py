@@ -161,12 +161,12 @@ class ValueModel(Model):
         self._local = states if settings.phases else 0
         if card.sight:
             outline, details = card.sight.outline, card.sight.details
-            self._local = (states + outline) * (len(card.aims) > 1)
+            self._local = (states + outline) * self.carries_aims
             self.seen, self.aim = Scaler(outline), Aim(len(card.aims), details, states)
             read = torch.cat([read, read.new_ones(outline), read])
             states += outline + states
         self.register_buffer("read", torch.ones(described) if described else read)
-        self.register_buffer("usual_slope", torch.ones(()))
+        self.register_buffer("usual_slope", torch.ones((len(card.aims),) * self.carries_aims))
         self.first = Ensemble(members, described or states, width, gain=2.0)
         self.second = Ensemble(members, width, width)
         self.last = Ensemble(members, width, 1)
@@ -181,6 +181,11 @@ class ValueModel(Model):
             _holding({name: torch.zeros(shape) for name, shape in shapes.items()})
             for _ in card.courses
         )
+
+    @property
+    def carries_aims(self) -> bool:
+        """Whether it has the aims of several tasks, and so a usual slope for each."""
+        return len(self.card.aims) > 1
 
     def values(self, observations: Seen | Trajectory, task: str | None = None) -> Floats:
         """V for each of the observations, from 0 to 1."""
@@ -211,9 +216,13 @@ class ValueModel(Model):
         if seen is None:
             return own
         outline, details = np.hsplit(seen, [len(self.seen.centre)])
-        aims, name = self.card.aims, self._named(task) or ""
-        way = self.aim.way(own, details, aims.index(name) if name in aims else None)
+        way = self.aim.way(own, details, self.aim_of(task))
         return np.hstack([own, _SEEN_WEIGHT * _drawn_in(outline, self.seen), way])
+
+    def aim_of(self, task: str | None) -> int | None:
+        """The task's place among the aims, if it has one."""
+        aims, name = self.card.aims, self._named(task) or ""
+        return aims.index(name) if name in aims else None
 
     def standardised(self, states: Array) -> Array:
         """The state's own features."""
@@ -252,8 +261,11 @@ class ValueModel(Model):
         return CoursePlace(course, features).description if course else features
 
     def outlook(self, features: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """s + b(s), (batch, state), and B(s), (batch, action, state)."""
-        seen = torch.hstack([features, inputs]) if self.courses else features
+        """s + b(s), (batch, state), and B(s), (batch, action, state).
+
+        With sight, `inputs` are the features less those that a new task hides.
+        """
+        seen = torch.hstack([features, inputs]) if self.courses else inputs
         motion = MOTION_SCALE * self.motion(seen).view(len(features), -1, features.shape[1])
         return features + motion[:, 0], motion[:, 1:]
 
@@ -353,6 +365,9 @@ class Scorer:
         self.centre, self.spread = _arrays(model.actions.centre, model.actions.spread)
         self._varied, self.judged = self.spread > _CONSTANT, model.judged
         read, bias = model.told(model.number(task))
+        self.shown = _arrays(read)[0] if model.carries_aims else 1
+        aim = model.aim_of(task) if model.carries_aims else None
+        self.usual_slope = float(model.usual_slope.max() if aim is None else model.usual_slope[aim])
         self.first = _arrays(model.first.weight * read[:, None], model.first.bias + bias)
         self.second = _arrays(model.second.weight, model.second.bias)
         self.last = _arrays(model.last.weight, model.last.bias)
@@ -378,7 +393,7 @@ class Lookahead:
     """A scorer at a batch of states. With a course, `demonstrated` holds its moves from there."""
 
     def __init__(self, scorer: Scorer, features: Numbers) -> None:
-        self._scorer, seen = scorer, features
+        self._scorer, seen = scorer, features * scorer.shown
         self.demonstrated: Numbers | None = None
         self.trust: Numbers = scorer.judged
         if scorer.course:

@@ -121,7 +121,7 @@ def fit_value(
         steps = steps_of(judged, by_rows.chunk, where)
         _fit_motion(model.to(where), by_rows, steps, features, inputs)
         _fit_values(model, by_rows, steps, inputs, progress)
-    return _with_usual_slope(model.cpu().eval(), judged)
+    return _with_usual_slope(model.cpu().eval(), experience)
 
 
 def has_both_of_a_task(experience: Experience) -> bool:
@@ -167,7 +167,11 @@ def _fit_motion(
     moves = model.actions(steps.moves) * torch.from_numpy(model.judged).to(features)
 
     def reached(rows: Tensor) -> Tensor:
-        drift, gain = model.outlook(features[rows], inputs[rows])
+        seen = inputs[rows]
+        if model.carries_aims:
+            unnamed = torch.rand(rows.shape, device=rows.device) < _UNNAMED_SHARE
+            seen = seen * model.told(torch.where(unnamed, -1, steps.task[rows]))[0]
+        drift, gain = model.outlook(features[rows], seen)
         return drift + torch.sum(moves[rows, :, None] * gain, 1)
 
     fit_motion(model.motion, reached, features, steps.left, settings)
@@ -177,7 +181,7 @@ def _fit_values(
     model: ValueModel, settings: ValueSettings, steps: Steps, inputs: Tensor, progress: Progress
 ) -> None:
     device, jitter = steps.left.device, _WIDE_JITTER if settings.phases or model.sight else _JITTER
-    unnamed_share = 0 if model.sight and len(model.card.aims) == 1 else _UNNAMED_SHARE
+    unnamed_share = 0 if model.sight and not model.carries_aims else _UNNAMED_SHARE
     outcomes = steps.succeeded * settings.discount ** (steps.left / settings.chunk)
     targets, done = outcomes, 0
     every = max(1, settings.updates // _TARGET_UPDATES)
@@ -254,11 +258,18 @@ def _blended(
 
 def _with_usual_slope(model: ValueModel, experience: Experience) -> ValueModel:
     """The median length of the gradient along the successes, by which strengths are measured."""
+
+    def usual(successes: Sequence[Trajectory]) -> float:
+        some = successes[:: len(successes) // 50 + 1]
+        slopes = [Scorer(model, trajectory.task).slopes_along([trajectory]) for trajectory in some]
+        return max(float(np.median(np.linalg.norm(np.concatenate(slopes), axis=1))), 1e-6)
+
     successes = [trajectory for trajectory in experience if not trajectory.negative]
-    some = successes[:: len(successes) // 50 + 1]
-    slopes = [Scorer(model, trajectory.task).slopes_along([trajectory]) for trajectory in some]
-    length = np.median(np.linalg.norm(np.concatenate(slopes), axis=1))
-    model.usual_slope = torch.tensor(max(float(length), 1e-6))
+    if model.carries_aims:  # On a task that it did not learn from, it can be many times as steep.
+        each = [usual([t for t in successes if t.task == aim]) for aim in model.card.aims]
+        model.usual_slope = torch.tensor(each)
+    else:
+        model.usual_slope = torch.tensor(usual(successes))
     return model
 
 
