@@ -121,7 +121,7 @@ def looks(states=STATES):
 @pytest.mark.parametrize(
     ("says", "best_of", "method", "asked"),
     [
-        ({}, None, "best-of-n", 2),
+        ({}, None, "best-of-n", 1),
         ({"steering": "shift"}, None, "shift", 1),
         ({}, 9, "best-of-n", 9),
     ],
