@@ -4,7 +4,6 @@ import tomllib
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import reduce
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -96,7 +95,9 @@ def settings_from(kind: type[M], pairs: Iterable[str] | None, **named: Any) -> M
         inherited -= {(*parts, last)[: depth + 1] for depth in range(len(parts) + 1)}
     settings = parse_settings(kind, given, "The settings", UsageError)
     for *path, name in inherited:
-        holder: object = reduce(lambda whole, part: getattr(whole, part, None), path, settings)
+        holder: object = settings
+        for part in path:
+            holder = getattr(holder, part, None)
         if isinstance(holder, BaseModel):
             holder.model_fields_set.discard(name)
     return settings

@@ -233,7 +233,7 @@ def _patches(pictures: Picture, palette: NDArray[np.uint8]) -> tuple[Array, Arra
 def _nearness(side: int) -> Array:
     """(side, `_GRID`) shares of each pixel between the two points beside it."""
     gaps = np.linspace(0, _GRID - 1, side, dtype=np.float32)[:, None] - np.arange(_GRID)
-    return np.maximum(1 - np.abs(gaps), 0, dtype=np.float32)
+    return np.asarray(np.maximum(1 - np.abs(gaps), 0), np.float32)
 
 
 def squared(picture: Picture, side: int, camera: str) -> Picture:

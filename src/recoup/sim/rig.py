@@ -328,13 +328,13 @@ class _RecordedAttempt(RunningAttempt):
             self._read = self.world.steps, row
         return self._read[1]
 
-    def step(self, wanted: Floats) -> None:
+    def step(self, wanted: Floats, *, decided: bool = False) -> None:
         if self._attempt.paused:
             self.horizon += 1
         else:
             self._driven += 1
         self._attempt.log_action(wanted, self.limits.clip(wanted))
-        super().step(wanted)
+        super().step(wanted, decided=decided)
         self._rig._pass(self._step_s)
         if self._driven == self._cancel_at:
             self._attempt.abort("It was cancelled on purpose.")

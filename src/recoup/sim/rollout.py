@@ -94,7 +94,8 @@ class Rollout:
         marks = privileged, attempt.alarmed if attempt.monitor else None
         id = attempt.attended.kept if attempt.attended else None
         kept = id, attempt.camera_every, attempt.chunk_steps
-        return cls(task, scene, states, actions, label, noise, collided, *filmed, *marks, *kept)
+        whole = task, scene, states, actions, label, noise, collided, *filmed, *marks, *kept
+        return cls(*whole)
 
     def unfilmed(self) -> Self:
         """The same without what takes much memory."""

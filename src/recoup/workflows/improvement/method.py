@@ -92,7 +92,7 @@ def collector(
 ) -> Retrier:
     """What runs a round's scenes."""
     steer, retry, policy = ready.steer, settings.retry, ready.plain
-    own = isinstance(policy, ChunkPolicy)
+    own = policy.card.settings if isinstance(policy, ChunkPolicy) else None
     if critic is None:
         retry = retry.model_copy(update={"adaptation": None})
     elif isinstance(critic, ValueModel):
@@ -110,7 +110,7 @@ def collector(
         explore=settings.explore,
         seed=settings.seed,
         film=filmed(task, ready.actor, None),
-        camera_every=policy.card.settings.execute if own and not is_live(task) else 1,
+        camera_every=own.execute if own and not is_live(task) else 1,
     )
 
 
