@@ -31,10 +31,10 @@ from recoup.learn.deploy import prepare
 from recoup.learn.encoder import encoder_of
 from recoup.learn.experience import Viewing, load_experience
 from recoup.learn.fitting import seeded
+from recoup.learn.lookahead import Scorer
 from recoup.learn.perception import Sight
 from recoup.learn.policy import ChunkPolicy, PolicySettings, train_policy
 from recoup.learn.retry.update import Update, updated
-from recoup.learn.value import Scorer
 from recoup.learn.value_training import fit_value
 from recoup.media.images import ImageFrames
 from recoup.sim.operators import OPERATORS

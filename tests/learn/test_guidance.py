@@ -24,8 +24,9 @@ from recoup.learn.actions import PolicyOutputs
 from recoup.learn.deploy import prepare
 from recoup.learn.experience import load_experience
 from recoup.learn.guidance import BestOfN, Guide, GuidedPolicy, method_for, steered
+from recoup.learn.lookahead import Scorer
 from recoup.learn.strength import best_strength, choose_strength
-from recoup.learn.value import Scorer, ValueModel
+from recoup.learn.value import ValueModel
 from recoup.learn.value_training import add_courses, train_value
 from recoup.sim.rollout import roll_out, success_rate
 from recoup.sim.scenes import scenes

@@ -19,8 +19,9 @@ from recoup.core.stream import Floats
 from recoup.learn.actions import outputs_of, require_units, span_of
 from recoup.learn.course import Numbers
 from recoup.learn.experience import Trajectory
+from recoup.learn.lookahead import Lookahead, Scorer
 from recoup.learn.policy import ChunkPolicy, Steer
-from recoup.learn.value import Lookahead, Method, Scorer, Seen, ValueModel
+from recoup.learn.value import Method, Seen, ValueModel
 
 _FULL_PULL = 0.2  # The strength at which the pull goes the whole way.
 _OPTIONS, _DRAWS = 16, 1  # A draw costs a whole decision, and a shift of one almost nothing.

@@ -18,9 +18,10 @@ from recoup.learn.aim import Watched
 from recoup.learn.course import CoursePlace, TaskCourse
 from recoup.learn.experience import Data, Experience, Trajectory, load_for_training
 from recoup.learn.fitting import device_named, fit, seeded
+from recoup.learn.lookahead import Scorer
 from recoup.learn.perception import Array, Sight
 from recoup.learn.steps import Steps, allowed_actions, ended, fit_motion, steps_of, usually_ignored
-from recoup.learn.value import Scorer, ValueCard, ValueModel, ValueSettings
+from recoup.learn.value import ValueCard, ValueModel, ValueSettings
 from recoup.runtime.progress import Progress, silent
 from recoup.store.store import StoreLike
 

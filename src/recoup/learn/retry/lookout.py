@@ -14,8 +14,9 @@ from recoup.core.senses import inputs_of
 from recoup.core.settings import Settings
 from recoup.core.stream import Floats
 from recoup.core.world import Task
+from recoup.learn.lookahead import Scorer
 from recoup.learn.retry.critic import ChunkCritic
-from recoup.learn.value import Scorer, Seen, ValueModel
+from recoup.learn.value import Seen, ValueModel
 
 
 class Backing(Settings):
