@@ -2,7 +2,7 @@
 
     python benchmarks/guidance.py [--tasks a,b] [--seed N] [--arms a,b] [--work DIR] [--json]
 
-For each task and seed: demonstrations, a diffusion policy, two rounds of its rollouts, a value
+For each task and seed: demonstrations, a diffusion policy, three rounds of its rollouts, a value
 model, and a strength from validation scenes. No model reads a privileged value, and all data goes
 through a store, its gates and a release. With `--work`, a second run goes on from the first.
 
@@ -22,6 +22,7 @@ from steering.transfer import held_out
 
 from recoup.core.senses import Senses
 from recoup.learn.guidance import BestOfN, Guide, steered
+from recoup.learn.retry.update import Update, updated
 from recoup.learn.value import ValueSettings
 from recoup.learn.value_training import fit_value
 from recoup.runtime.executor import LocalExecutor
@@ -33,6 +34,12 @@ HELD_OUT = "shelf-place,basketball,bin-picking"
 def no_failures(run):
     """The same method on the same rollouts, less those that failed, at a strength of its own."""
     return run.guided(run.validated(fit_value(run.successes(), ValueSettings(seed=run.seed))))
+
+
+def taught(run):
+    """No guide, but a policy that has learnt its guidance as `improve` teaches it."""
+    guide = Guide(run.value, 0.1, run.task)
+    return updated(run.policy, run.experience(), guide, Update(), seed=run.seed), {}
 
 
 def at_its_strength(run, method):
@@ -47,6 +54,7 @@ ARMS = {
     "guided": lambda run: run.guided(run.value),
     "no_failures": no_failures,
     "fine_tuned": lambda run: (run.fine_tuned, {}),
+    "taught": taught,
     "best_of_n": lambda run: at_its_strength(run, partial(BestOfN, draws=1)),
     "best_noise": lambda run: (BestOfN(run.policy, Guide(run.value, 0, run.task)), {}),
     "successes_alone": exports.successes_alone,
