@@ -30,7 +30,7 @@ class Backing(Settings):
     found: float = Field(default=0.3, ge=0, le=1)
 
 
-class Lookout:
+class SceneWatch:
     """With FAR's critic or none, it judges an attempt only afterwards, and always goes home."""
 
     def __init__(self, critic: ChunkCritic | None = None) -> None:
@@ -62,7 +62,7 @@ class Lookout:
         return False
 
 
-class SceneCritic(Lookout):
+class SceneCritic(SceneWatch):
     """A value model at each decision. For each step of the latest attempt, it keeps `seen`."""
 
     def __init__(self, value: ValueModel, task: Task, policy: AnyPolicy) -> None:
@@ -76,11 +76,11 @@ class SceneCritic(Lookout):
 
     @property
     def judge(self) -> "SceneCritic":
-        """See `Lookout`."""
+        """See `SceneWatch`."""
         return self
 
     def watching(self, policy: AnyPolicy, attempt: RunningAttempt, alarm: float) -> Any:
-        """See `Lookout`."""
+        """See `SceneWatch`."""
         self._values, self.seen = [], []
 
         def note(seen: Any) -> None:
@@ -93,11 +93,11 @@ class SceneCritic(Lookout):
         return _Watched(policy, self._value.reading(inputs_of(policy)), note)
 
     def values(self, attempt: RunningAttempt) -> Floats:
-        """See `Lookout`. Each is that of the latest decision."""
+        """See `SceneWatch`. Each is that of the latest decision."""
         return self._filled(len(attempt.states))
 
     def shown(self, attempt: RunningAttempt) -> Any:
-        """See `Lookout`."""
+        """See `SceneWatch`."""
         return self.seen
 
     def go_back(self, attempt: RunningAttempt, backing: Backing | None) -> None:
@@ -118,7 +118,7 @@ class SceneCritic(Lookout):
         super().go_back(attempt, backing)
 
     def is_hopeless(self, attempt: RunningAttempt, share: float) -> bool:
-        """See `Lookout`."""
+        """See `SceneWatch`."""
         return self.now(attempt) < share * self._began_with
 
     def now(self, attempt: RunningAttempt) -> float:

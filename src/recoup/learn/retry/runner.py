@@ -41,7 +41,7 @@ from recoup.learn.policy import ChunkPolicy
 from recoup.learn.retry.adaptation import Adaptation, Attribution, Blame, PolicyAdapter
 from recoup.learn.retry.critic import ChunkCritic
 from recoup.learn.retry.exploration import GENTLE, Perturbation, needs_gentleness
-from recoup.learn.retry.lookout import Backing, Lookout, SceneCritic
+from recoup.learn.retry.lookout import Backing, SceneCritic, SceneWatch
 from recoup.learn.steps import OrNone, Patterns, columns_matching
 from recoup.learn.value import ValueModel
 from recoup.runtime.executor import Executor, LocalExecutor
@@ -257,7 +257,7 @@ class Retrier:
         lookout = (
             SceneCritic(critic, self.task, policy)
             if isinstance(critic, ValueModel)
-            else Lookout(critic)
+            else SceneWatch(critic)
         )
         withdrawn = pairs = 0
         gave_up = False
