@@ -87,8 +87,7 @@ brief += " lean=0 update.sharpness=0 retry.adaptation=none"
 improve = f"improve {given} --resets 11 " + " ".join(f"--set {each}" for each in brief.split())
 run, attempts = killed_and_resumed(improve, 3)
 assert any("check" in each.metadata for each in attempts)
-recorded = [each for each in attempts if each.steps]  # A kill in the first moment leaves no step.
-assert sum(each.retry_of is None for each in recorded) == run["spent"]["resets"] <= 11
+assert sum(each.retry_of is None for each in attempts) == run["spent"]["resets"] <= 11
 recoup.load_policy("improvement/policy.safetensors")
 
 times, path = sent()[:, 0], sent()[:, 1:]
