@@ -87,15 +87,22 @@ class Rollout:
             label = Label(
                 author=label.author, source=label.source, outcome=Outcome.INCOMPLETE, note=note
             )
-        actions = np.reshape(attempt.actions, (-1, len(task.spaces.action)))
-        collided = getattr(world, "collided", None)
-        privileged = not scripted and is_privileged(attempt.inputs, task.spaces)
-        states, filmed = np.array(attempt.states), (attempt.pictures, attempt.chunks)
-        marks = privileged, attempt.alarmed if attempt.monitor else None
-        id = attempt.attended.kept if attempt.attended else None
-        kept = id, attempt.camera_every, attempt.chunk_steps
-        whole = task, scene, states, actions, label, noise, collided, *filmed, *marks, *kept
-        return cls(*whole)
+        return cls(
+            task,
+            scene,
+            np.array(attempt.states),
+            np.reshape(attempt.actions, (-1, len(task.spaces.action))),
+            label,
+            noise,
+            collided=getattr(world, "collided", None),
+            pictures=attempt.pictures,
+            chunks=attempt.chunks,
+            privileged=not scripted and is_privileged(attempt.inputs, task.spaces),
+            alarmed=attempt.alarmed if attempt.monitor else None,
+            id=attempt.attended.kept if attempt.attended else None,
+            camera_every=attempt.camera_every,
+            chunk_steps=attempt.chunk_steps,
+        )
 
     def unfilmed(self) -> Self:
         """The same without what takes much memory."""

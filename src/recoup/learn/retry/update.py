@@ -64,10 +64,8 @@ def updated(
     device: str = "cpu",
 ) -> ChunkPolicy:
     """A copy of `policy` that has gone on learning. It imitates all but the negatives."""
-    where, successes = (
-        device_named(device),
-        experience.only(t for t in experience if not t.negative),
-    )
+    where = device_named(device)
+    successes = experience.only(t for t in experience if not t.negative)
     with seeded(seed):
         learner = policy.detailed(experience).to(where)
     lessons = Lessons(successes, learner)
